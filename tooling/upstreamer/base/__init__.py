@@ -1,0 +1,1 @@
+"""Programs and files, with nothing specific to patches."""

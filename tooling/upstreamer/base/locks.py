@@ -1,0 +1,57 @@
+"""Locks between commands. The kernel releases them when a command dies."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from upstreamer.model.errors import UnavailableError
+
+Say = Callable[[str], None]
+_PATIENCE = 1.0  # seconds before the user is told of the wait
+
+# filelock is imported where it is used: it takes longer to load than `status` takes to run.
+
+
+def _acquire(attempt: Callable[[float], object], what: str, say: Say) -> None:
+    from filelock import Timeout
+
+    told = False
+    while True:
+        try:
+            attempt(_PATIENCE)
+            return
+        except Timeout:
+            if not told:
+                say(f"waiting for another upstreamer command that uses {what}")
+            told = True
+
+
+@contextmanager
+def exclusive(path: Path, what: str, say: Say) -> Iterator[None]:
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    _acquire(lock.acquire, what, say)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def in_use(path: Path, what: str, say: Say, *, alone: bool) -> Iterator[None]:
+    """Many commands may hold this at once, unless one holds it `alone` to remove things."""
+    from filelock import ReadWriteLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = ReadWriteLock(path, is_singleton=False)
+        _acquire(lock.acquire_write if alone else lock.acquire_read, what, say)
+    except sqlite3.Error as error:
+        raise UnavailableError(f"cannot lock {what} through {path}: {error}") from None
+    try:
+        yield
+    finally:
+        lock.close()

@@ -1,0 +1,102 @@
+"""The one place that starts programs. No shell is involved, and none outlives its call."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from upstreamer.harness import reaper
+from upstreamer.model.errors import UnavailableError
+from upstreamer.model.names import without_credentials
+
+Child = subprocess.Popen[bytes]
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).strip()
+
+    @property
+    def complaint(self) -> str:
+        """The end of standard error, fit to show."""
+        lines = without_credentials(self.stderr.decode(errors="replace")).strip().splitlines()
+        return "\n".join(lines[-8:]) or f"exit code {self.code}"
+
+
+def run(
+    command: Sequence[str | Path], *, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Finished:
+    with _explained(command):
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            cwd=cwd,
+        )
+    return finish(child)
+
+
+def finish(child: Child) -> Finished:
+    """Collect a started program's output."""
+    with _ended_on_exit(child):
+        stdout, stderr = child.communicate()
+    return Finished(child.returncode, stdout, stderr)
+
+
+def stream(
+    command: Sequence[str | Path],
+    on_line: Callable[[bytes], None],
+    *,
+    env: Mapping[str, str],
+    stderr: Path,
+) -> int:
+    """Run a program out of the terminal's reach, so that Ctrl-C ends it in order, through us."""
+    with stderr.open("wb") as log, _explained(command):
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=env,
+            start_new_session=True,
+        )
+    with _ended_on_exit(child):
+        for line in child.stdout or ():
+            on_line(line)
+        return child.wait()
+
+
+@contextmanager
+def _explained(command: Sequence[str | Path]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"cannot start {command[0]}: {error.strerror}") from None
+
+
+@contextmanager
+def _ended_on_exit(child: Child) -> Iterator[None]:
+    with child:
+        try:
+            yield
+        finally:
+            if child.poll() is None:
+                family = reaper.descendants(child.pid)
+                # SIGTERM first, so that git removes its lock files.
+                reaper.send([child.pid, *family], signal.SIGTERM)
+                try:
+                    child.wait(timeout=5)
+                except subprocess.TimeoutExpired:
+                    child.kill()
+                reaper.send(family, signal.SIGKILL)

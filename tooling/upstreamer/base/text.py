@@ -1,0 +1,60 @@
+"""Reading files that people saved, with whatever editor."""
+
+import codecs
+from pathlib import Path
+
+from upstreamer.model.errors import InputError
+
+MIB = 1 << 20
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: Path, label: str, limit: int) -> bytes:
+    """A file's bytes with no byte order mark, as UTF-8 if the mark named another encoding."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{label} is not a regular file")
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        raise InputError(f"{label} does not exist") from None
+    except OSError as error:
+        raise InputError(f"{label} cannot be read: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"{label} is too large: the limit is {limit // MIB} MiB")
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            try:
+                return data.decode(encoding).encode()
+            except UnicodeError as error:
+                raise InputError(f"{label} is damaged {encoding.upper()}: {error}") from None
+    if b"\0" in data[:4]:
+        raise InputError(
+            f"{label} is binary, or in the encoding UTF-16 without a byte order mark",
+            "Save it as UTF-8.",
+        )
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def read_text(path: Path, label: str, limit: int = MIB) -> str:
+    """A file's text, with its line ends as they are."""
+    data = read_bytes(path, label, limit)
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{label}, line {line}: the byte 0x{data[error.start]:02x} is not UTF-8; the file's "
+            "encoding may be Latin-1 or Windows-1252",
+            "Save it as UTF-8.",
+        ) from None
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

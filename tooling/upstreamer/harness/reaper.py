@@ -1,0 +1,69 @@
+"""Ending processes, however they detached themselves. Linux only."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, ctypes.c_ulong(value), 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "prctl failed")
+
+
+def die_with_parent(parent: int, how: signal.Signals) -> None:
+    _prctl(_PR_SET_PDEATHSIG, how)
+    if os.getppid() != parent:
+        raise SystemExit("the process that started this one is gone")
+
+
+def adopt_orphans() -> None:
+    """Keep daemonised grandchildren among this process's descendants."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _read_all(name: str) -> Iterator[tuple[int, bytes]]:
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{entry}/{name}", "rb") as file:
+            yield int(entry), file.read()
+
+
+def descendants(root: int) -> list[int]:
+    """The living processes below `root`."""
+    children: dict[int, list[int]] = {}
+    dead = set()
+    for pid, stat in _read_all("stat"):
+        fields = stat.rpartition(b")")[2].split()
+        if fields:
+            children.setdefault(int(fields[1]), []).append(pid)
+            if fields[0] == b"Z" and fields[17] == b"1":  # a zombie with no thread left
+                dead.add(pid)
+    found = list(children.get(root, []))
+    for pid in found:
+        found.extend(children.get(pid, []))
+    return [pid for pid in found if pid not in dead]
+
+
+def marked(variable: str, value: str) -> list[int]:
+    """The processes that inherited an environment variable, wherever they are now."""
+    entry = f"{variable}={value}".encode()
+    return [pid for pid, environ in _read_all("environ") if entry in environ.split(b"\0")]
+
+
+def send(pids: list[int], how: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, how)
+
+
+def kill_all(find: Callable[[], list[int]]) -> None:
+    """Kill until `find` finds none. Gives up on a process that is stuck in the kernel."""
+    deadline = time.monotonic() + 10
+    while (pids := find()) and time.monotonic() < deadline:
+        send(pids, signal.SIGKILL)
+        time.sleep(0.01)

@@ -1,0 +1,1 @@
+"""Pure data and rules. Nothing here touches a file or starts a program."""

@@ -1,0 +1,65 @@
+"""What a validation needs installed."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from upstreamer.model.names import check_argument
+
+
+def version_range(text: str) -> SpecifierSet:
+    """A range such as `>=2.6,<3`. A bare version means exactly that one, in any build."""
+    try:
+        return SpecifierSet(f"=={text}" if text[:1].isdigit() else text, prereleases=True)
+    except InvalidSpecifier:
+        raise ValueError(f"{text!r} is neither a version nor a range such as '>=2.6'") from None
+
+
+class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The keys that a series sets, and that a version range or a validation can override."""
+
+    torch: str | None = None
+    requirements: tuple[str, ...] | None = None
+    dependencies: bool | None = None
+    extra_index: str | None = None
+    environment: Literal["managed", "as-is"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.torch is not None:
+            version_range(self.torch)
+        if self.extra_index is not None:
+            check_argument(self.extra_index, "index URL")
+        for text in self.requirements or ():
+            check_argument(text, "requirement")
+            try:
+                name = canonicalize_name(Requirement(text).name)
+            except InvalidRequirement:
+                raise ValueError(f"{text!r} is not a requirement such as 'numpy==2.4'") from None
+            if name == "torch":
+                raise ValueError(f"set torch's version with the key torch, not as {text!r}")
+
+    def overridden_by(self, other: "Needs") -> "Needs":
+        values = {
+            key: getattr(self if getattr(other, key) is None else other, key)
+            for key in Needs.__struct_fields__
+        }
+        return Needs(**values)
+
+    def normalised(self) -> "Needs":
+        """The same needs with defaults unset, so that equal needs compare equal."""
+        return structs.replace(
+            self,
+            requirements=tuple(sorted(self.requirements or ())) or None,
+            dependencies=False if self.dependencies is False else None,
+            environment="as-is" if self.environment == "as-is" else None,
+        )
+
+    def accepts_torch(self, version: str) -> bool:
+        return self.torch is None or version_range(self.torch).contains(version)
+
+    @property
+    def torch_requirement(self) -> str:
+        return f"torch{version_range(self.torch or '')}"

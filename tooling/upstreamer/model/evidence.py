@@ -1,0 +1,110 @@
+"""The record of a run, as `run.json` stores it.
+
+These files must open in every later release: add fields with defaults, and never rename one.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from upstreamer.model.pin import Pin
+
+SideName = Literal["before", "after"]
+SIDES: tuple[SideName, SideName] = ("before", "after")
+Status = Literal["passed", "failed", "error", "skipped"]
+
+
+class Hashed(Struct, frozen=True):
+    name: str
+    sha256: str
+
+
+class Inputs(Struct, frozen=True, kw_only=True):
+    """All that decides whether a run is current. Settings at their default are left out, so
+    that a key added in a later release does not make older evidence stale."""
+
+    pin: Pin
+    diffs: tuple[Hashed, ...]
+    setup: tuple[Hashed, ...]
+    settings: dict[str, Any]
+    requirements: dict[str, Any]
+    imports: dict[str, Any]
+    files: dict[str, str]  # the script and the helpers that it imported, by workspace path
+
+
+class RankError(Struct, frozen=True, kw_only=True):
+    """An exception that ended a rank's script."""
+
+    type: str
+    message: str
+    at: float  # seconds from the side's start
+    where: str = ""
+    traceback: str = ""
+    chain: tuple[str, ...] = ()  # the exceptions that led to it
+
+    @property
+    def text(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class Rank(Struct, frozen=True, kw_only=True):
+    rank: int
+    exit_code: int | None  # negative for a signal; None if upstreamer had to stop it
+    seconds: float
+    error: RankError | None = None
+    log: Hashed | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and self.error is None
+
+
+class Cause(Struct, frozen=True):
+    kind: str
+    ranks: tuple[int, ...]
+    message: str
+
+
+class Side(Struct, frozen=True, kw_only=True):
+    """`error` means that the side says nothing about the code; `cause` tells why."""
+
+    status: Status
+    seconds: float = 0.0
+    cause: Cause | None = None
+    tree: str | None = None
+    ranks: tuple[Rank, ...] = ()
+    imported: dict[str, str] = {}  # where each of the upstream's packages came from
+
+
+class Pair(Struct, frozen=True):
+    before: Side
+    after: Side
+
+    def side(self, name: SideName) -> Side:
+        return self.before if name == "before" else self.after
+
+
+class Hardware(Struct, frozen=True, kw_only=True):
+    system: str
+    cpu: str
+    cores: int
+    accelerators: tuple[str, ...] = ()  # only those that the ranks were given
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    format: int
+    id: str
+    series: str
+    validation: str
+    started: datetime
+    finished: datetime
+    inputs: Inputs
+    hardware: Hardware
+    pairs: tuple[Pair, ...] = ()
+    skipped: str | None = None  # why nothing ran
+    command: tuple[str, ...] = ()
+    versions: dict[str, str] = {}
+    backends: tuple[str, ...] = ()
+    deviations: tuple[str, ...] = ()
+    places: dict[str, str] = {}  # local folders in the logs, and what to call each in public
