@@ -1,0 +1,3 @@
+from upstreamer.cli.main import entry
+
+entry()

@@ -1,0 +1,1 @@
+"""The outside world: git, pip, ranks, files in the workspace, templates."""

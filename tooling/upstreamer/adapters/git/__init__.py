@@ -1,0 +1,1 @@
+"""Git, through GitPython's command layer."""

@@ -1,0 +1,102 @@
+"""A repository's objects: trees, diffs and commits, with no work tree involved."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import IO
+
+from upstreamer.adapters.git.command import git
+from upstreamer.base.process import Finished
+from upstreamer.model.diff import Diff, parse_diff
+from upstreamer.model.patch import Patch
+
+# With a fixed committer, the same patches give the same commit ids on every machine.
+COMMITTER = ("upstreamer", "upstreamer@invalid")
+# An upstream's own .gitattributes must change neither a diff nor the bytes that a side runs.
+_NO_ATTRIBUTES = "* -text -ident !eol !filter !diff !merge !working-tree-encoding\n"
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, path: Path, object_format: str = "sha1") -> "Repository":
+        git(path, "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
+        (path / "info").mkdir(exist_ok=True)
+        (path / "info" / "attributes").write_text(_NO_ATTRIBUTES)
+        return cls(path)
+
+    def git(
+        self,
+        *args: str | Path,
+        stdin: bytes | IO[bytes] = b"",
+        env: Mapping[str, str] | None = None,
+        as_user: bool = False,
+        check: bool = True,
+    ) -> Finished:
+        where = f"--git-dir={self.path}"
+        return git(self.path, where, *args, stdin=stdin, env=env, as_user=as_user, check=check)
+
+    def find_commit(self, revision: str) -> str | None:
+        if not self.path.is_dir():
+            return None
+        name = f"{revision}^{{commit}}"
+        found = self.git("rev-parse", "--verify", "--quiet", "--end-of-options", name, check=False)
+        return found.text if found.code == 0 else None
+
+    def tree_of(self, revision: str) -> str:
+        return self.git("rev-parse", "--verify", f"{revision}^{{tree}}").text
+
+    def entries(self, tree: str, paths: Sequence[str] = ()) -> dict[str, tuple[str, str]]:
+        """The mode and object id of each file, or of those at or below `paths`."""
+        listing = self.git("--literal-pathspecs", "ls-tree", "-r", "-z", tree, "--", *paths).stdout
+        rows = (os.fsdecode(row).split("\t", 1) for row in listing.split(b"\0") if row)
+        return {path: (info.split()[0], info.split()[2]) for info, path in rows}
+
+    def blob(self, object_id: str) -> bytes:
+        return self.git("cat-file", "blob", object_id).stdout
+
+    def raw_diff(self, old: str, new: str, context: int = 3) -> bytes:
+        options = ("--patch", "--find-renames", "--binary", "--full-index", f"--unified={context}")
+        return self.git("diff-tree", *options, old, new).stdout
+
+    def diff(self, old: str, new: str, context: int) -> Diff:
+        """In the form that a series stores."""
+        full, _ = parse_diff(self.raw_diff(old, new, context))
+        return parse_diff(full.text())[0]
+
+    def commit(self, tree: str, parent: str, patch: Patch) -> str:
+        date = f"@{max(0, int(patch.date.timestamp()))} {patch.date:%z}"
+        env = {
+            "GIT_AUTHOR_NAME": patch.author,
+            "GIT_AUTHOR_EMAIL": patch.email,
+            "GIT_AUTHOR_DATE": date,
+            "GIT_COMMITTER_NAME": COMMITTER[0],
+            "GIT_COMMITTER_EMAIL": COMMITTER[1],
+            "GIT_COMMITTER_DATE": date,
+        }
+        message = patch.message.encode()
+        return self.git("commit-tree", tree, "-p", parent, stdin=message, env=env).text
+
+    def as_patch(self, commit: str, context: int) -> Patch:
+        fields = self.git("show", "--no-patch", "--format=%an%x00%ae%x00%aI%x00%s%x00%b", commit)
+        author, email, date, subject, body = fields.stdout.decode(errors="replace").split("\0")
+        diff = self.diff(f"{commit}^", commit, context)
+        return Patch(author, email, datetime.fromisoformat(date), subject, body.strip("\n"), diff)
+
+    @contextmanager
+    def index(self, tree: str) -> Iterator[dict[str, str]]:
+        """The environment for git commands that work on a private index holding `tree`."""
+        with tempfile.TemporaryDirectory(prefix="upstreamer-") as folder:
+            env = {"GIT_INDEX_FILE": os.path.join(folder, "index")}
+            self.git("read-tree", tree, env=env)
+            yield env
+
+    def unpack(self, tree: str, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        with self.index(tree) as env:
+            self.git(f"--work-tree={folder}", "checkout-index", "--all", env=env)

@@ -1,0 +1,34 @@
+"""pip, with the user's settings: indexes, links, constraints and proxies are all its business."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from upstreamer.base import process
+from upstreamer.base.process import Finished
+from upstreamer.model.names import without_credentials
+
+
+def pip(*args: str | Path, python: Path | None = None) -> Finished:
+    """Run our own pip, for `python` if given: an environment then needs no pip of its own."""
+    target = ["--python", str(python)] if python else []
+    options = ["--disable-pip-version-check", "--no-input", "--no-color"]
+    # -P: a folder named pip in the current folder must not be what runs.
+    command = [sys.executable, "-P", "-m", "pip", *target, *options, *args]
+    return process.run(command, env={**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"})
+
+
+def output(finished: Finished) -> str:
+    return without_credentials((finished.stdout + finished.stderr).decode(errors="replace"))
+
+
+def complaint(finished: Finished) -> str:
+    """The lines that say why pip failed."""
+    text = output(finished)
+    lines = re.findall(r"^ERROR: (.*)", text, re.M)[:3]
+    if conflict := re.search(r"The conflict is caused by:\n((?: +.*\n)+)", text):
+        lines[1:] = [line.strip() for line in conflict[1].splitlines()]
+    if "Retrying" in text:
+        lines.insert(0, "the package index did not answer")
+    return "; ".join(line[:300] for line in lines) or finished.complaint

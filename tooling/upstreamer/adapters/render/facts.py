@@ -1,0 +1,161 @@
+"""What a description may say of one validation, drawn from its evidence alone."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from upstreamer.adapters.render.markdown import shortened
+from upstreamer.adapters.render.redact import known_places, public
+from upstreamer.model.blame import describe_exit, name_ranks
+from upstreamer.model.environment import Needs
+from upstreamer.model.evidence import SIDES, Hashed, Run, SideName
+from upstreamer.model.series import Validation
+from upstreamer.model.verdicts import Judgement, Tally, Verdict
+
+ReadLog = Callable[[Run, Hashed], str]
+_QUOTED_FRAMES = 4
+_MESSAGE_LIMIT = 2000
+
+
+@dataclass(frozen=True)
+class Log:
+    rank: int
+    ending: str
+    text: str
+
+
+@dataclass(frozen=True)
+class SideFacts:
+    name: SideName
+    status: str
+    summary: str
+    kind: str | None  # of the cause
+    ranks: str
+    quote: str
+    logs: list[Log]
+
+
+@dataclass(frozen=True)
+class ValidationFacts:
+    validation: Validation
+    verdict: Verdict
+    reason: str
+    shows: str
+    runs: int
+    sides: list[SideFacts]
+    ran_on: str
+    machines: list[str]
+    deviations: list[str]
+    install: list[str]
+    command: str
+
+
+def gather(
+    judgement: Judgement,
+    needs: Needs,
+    import_path: tuple[str, ...],
+    read_log: ReadLog,
+    places: Mapping[str, str],
+) -> ValidationFacts:
+    validation = judgement.validation
+    ran = [run for run in judgement.runs if run.pairs]
+    return ValidationFacts(
+        validation=validation,
+        verdict=judgement.verdict,
+        reason=public(judgement.reason, places),
+        shows=known_places(" ".join(validation.shows.split()), places),
+        runs=sum(len(run.pairs) for run in ran),
+        sides=[_side(name, judgement.tally(name), read_log, places) for name in SIDES],
+        ran_on=_ran_on(validation, ran[-1]) if ran else "",
+        machines=list(dict.fromkeys(map(_machine, ran))),
+        deviations=sorted({public(each, places) for run in ran for each in run.deviations}),
+        install=[public(line, places) for line in _install(needs)],
+        command=public(_command(validation, import_path), places),
+    )
+
+
+def _side(name: SideName, tally: Tally, read_log: ReadLog, places: Mapping[str, str]) -> SideFacts:
+    side, cause = tally.side, tally.side.cause
+    logs = [
+        Log(rank.rank, describe_exit(rank.exit_code), public(read_log(tally.run, rank.log), places))
+        for rank in side.ranks
+        if rank.log
+    ]
+    return SideFacts(
+        name=name,
+        status=side.status,
+        summary=_summary(tally),
+        kind=cause.kind if cause else None,
+        ranks=name_ranks(cause.ranks) if cause and cause.ranks else "",
+        quote=_quote(tally, places),
+        logs=logs,
+    )
+
+
+def _summary(tally: Tally) -> str:
+    side = tally.side
+    if side.status in ("skipped", "error"):
+        return "not run" if side.status == "skipped" else "does not count"
+    word = "hangs" if side.cause and side.cause.kind == "hang" else "fails"
+    if tally.total == 1:
+        return f"{word if tally.failed else 'passes'} ({side.seconds:.1f} s)"
+    if tally.failed:
+        return f"fails in {tally.failed} of {tally.total} runs"
+    return f"passes in {tally.total} of {tally.total} runs"
+
+
+def _quote(tally: Tally, places: Mapping[str, str]) -> str:
+    """The error at the cause, under the last frames that led to it."""
+    cause = tally.side.cause
+    if cause is None:
+        return ""
+    errors = (rank.error for rank in tally.side.ranks if rank.rank in cause.ranks)
+    stack = next((error.traceback for error in errors if error and error.text == cause.message), "")
+    frames = re.split(r"^(?=  File )", public(stack, places), flags=re.M)[1:]
+    heading = "Traceback (most recent call last):\n" + "  ...\n" * (len(frames) > _QUOTED_FRAMES)
+    shown = heading + "".join(frames[-_QUOTED_FRAMES:]) if frames else ""
+    return shown + shortened(public(cause.message, places), _MESSAGE_LIMIT)
+
+
+def _ran_on(validation: Validation, run: Run) -> str:
+    ranks = f"{validation.ranks} rank{'s' * (validation.ranks > 1)}"
+    backends = f" ({', '.join(run.backends)})" if run.backends else ""
+    return f"{ranks} on {validation.device.upper().replace('NEURON', 'Neuron')}{backends}"
+
+
+def _machine(run: Run) -> str:
+    hardware = run.hardware
+    counted = Counter(hardware.accelerators).items()
+    devices = ", ".join(f"{count} x {name}" for name, count in counted) or "CPU only"
+    versions = [
+        f"{label} {run.versions[key]}"
+        for key, label in (("python", "Python"), ("torch", "torch"), ("cuda", "CUDA"))
+        if key in run.versions
+    ]
+    machine = f"{devices}; {hardware.cpu}, {hardware.cores} cores, {hardware.system}"
+    return "; ".join(filter(None, [machine, ", ".join(versions)]))
+
+
+def _install(needs: Needs) -> list[str]:
+    if needs.environment == "as-is":
+        return []
+    start = [
+        "pip",
+        "install",
+        *(["--extra-index-url", needs.extra_index] if needs.extra_index else []),
+    ]
+    lines = [[*start, needs.torch_requirement]] if needs.torch else []
+    if needs.requirements:
+        lines.append([*start, *["--no-deps"] * (needs.dependencies is False), *needs.requirements])
+    return [shlex.join(line) for line in lines]
+
+
+def _command(validation: Validation, import_path: tuple[str, ...]) -> str:
+    inherited = validation.env.get("PYTHONPATH")
+    env = {**validation.env, "PYTHONPATH": ":".join(filter(None, [*import_path, inherited]))}
+    launch = ["python", "-m", "torch.distributed.run", "--standalone"]
+    launch += [f"--nproc-per-node={validation.ranks}", validation.script_path, *validation.args]
+    settings = " ".join(f"{key}={shlex.quote(value)}" for key, value in env.items())
+    return f"{settings} {shlex.join(launch)}"

@@ -1,0 +1,39 @@
+"""Keeps what is local to a machine out of text that will be public."""
+
+import re
+from collections.abc import Mapping
+
+from upstreamer.model.names import without_credentials
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b][^\x07\x1b\n]*(\x07|\x1b\\)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_PART = r"""[^\s/"'`<>()\[\]{},:;|]+"""
+# Not the path of a URL, a fraction, or the rest of a relative path.
+_ABSOLUTE = re.compile(rf"(?:file://|(?<![\w./>)\]}}~!*-])|(?<=\s-[IL]))((?:/{_PART}){{2,}})")
+_LIBRARY = re.compile(r"/((?:site|dist)-packages/.*|python3\.\d+t?/(?!(?:site|dist)-).*)")
+_SYSTEM = ("/dev/", "/proc/", "/sys/")
+
+
+def known_places(text: str, places: Mapping[str, str]) -> str:
+    """Replace each of the given folders by its public name; an empty name leaves relative paths."""
+    for folder in sorted(places, key=len, reverse=True):
+        if folder.strip("/"):
+            name = places[folder]
+            start = rf"(?:file://|(?<![\w./-])){re.escape(folder)}"
+            text = re.sub(rf"{start}/", f"{name}/" if name else "", text)
+            text = re.sub(rf"{start}(?![\w-]|\.\w)", name or ".", text)
+    return text
+
+
+def public(text: str, places: Mapping[str, str]) -> str:
+    """For logs and messages: also shortens any other absolute path, and drops terminal codes."""
+    text = _CONTROL.sub("", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
+    return _ABSOLUTE.sub(_shorten, known_places(without_credentials(text), places))
+
+
+def _shorten(match: re.Match[str]) -> str:
+    path = match[1]
+    if path.startswith(_SYSTEM):
+        return path
+    library = _LIBRARY.search(path)
+    return library[1] if library else f".../{path.rpartition('/')[2]}"

@@ -1,0 +1,141 @@
+"""TOML files as typed data, with errors that give the file, the line and the cause."""
+
+import re
+import tomllib
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from upstreamer.base import files, text
+from upstreamer.model.errors import InputError, suggest
+from upstreamer.model.series import FORMAT
+
+T = TypeVar("T", bound=msgspec.Struct)
+Where = tuple[str | int, ...]
+
+_OTHER_PROGRAMS = ("pytest", "command")
+
+
+def load(path: Path, label: str, kind: type[T]) -> T:
+    source = text.unix_lines(text.read_text(path, label))
+    data = _parse(source, label)
+
+    def fail(where: Where, message: str, hint: str | None = None) -> InputError:
+        line = _line_of(source, where)
+        return InputError(f"{label}{f', line {line}' if line else ''}: {message}", hint)
+
+    version = data.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise fail(("format",), f"format {version} needs a newer upstreamer", "Upgrade upstreamer.")
+    for where, known in _unknown_keys(data, kind, ()):
+        key = str(where[-1])
+        if key in _OTHER_PROGRAMS and "script" in known:
+            raise fail(where, f"{key} validations are not supported", "Use script instead.")
+        if len(where) > 1 and key in kind.__struct_fields__:
+            raise fail(where, f"unknown key {key!r} in this table", "Move it above all tables.")
+        raise fail(where, f"unknown key {key!r}", suggest(key, known, "Keys here"))
+    if version != FORMAT:
+        raise fail(("format",), f"the file must say format = {FORMAT}")
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise fail(*_explain(str(error), data, kind)) from None
+
+
+def edit(path: Path, label: str, change: Callable[[Any], None]) -> None:
+    """Rewrite a file, keeping its comments, layout and line ends."""
+    import tomlkit
+
+    source = text.read_text(path, label)
+    document = tomlkit.parse(text.unix_lines(source))
+    change(document)
+    newline = "\r\n" if "\r\n" in source else "\n"
+    files.write_atomic(path, tomlkit.dumps(document).replace("\n", newline).encode())
+
+
+def append(table: Any, key: str, values: list[str]) -> None:
+    """Add to a list within `edit`, one value a line."""
+    import tomlkit
+
+    if not table.get(key):
+        table[key] = tomlkit.array() if key not in table else table[key]
+        table[key].multiline(True)
+    table[key].extend(values)
+
+
+def quote(value: str) -> str:
+    import tomlkit
+
+    return tomlkit.string(value).as_string()
+
+
+def _parse(source: str, label: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(source)
+    except RecursionError:
+        raise InputError(f"{label} is not valid TOML: it is nested too deeply") from None
+    except ValueError as error:
+        cause, _, position = str(error).partition(" (at ")
+        found = re.match(r"line (\d+)", position)
+        lines = source.rstrip("\n").split("\n")
+        line = min(int(found[1]), len(lines)) if found else len(lines)
+        hint = f"The line reads: {lines[line - 1].strip()[:120]}"
+        if "\\" in lines[line - 1]:
+            hint += "  (Backslashes, as in a regex, need 'single quotes'.)"
+        raise InputError(f"{label}, line {line}: not valid TOML: {cause}", hint) from None
+
+
+def _table_type(kind: type[msgspec.Struct], key: str) -> type[msgspec.Struct] | None:
+    annotation = typing.get_type_hints(kind)[key]
+    inner = (typing.get_args(annotation) or (annotation,))[0]
+    return inner if isinstance(inner, type) and issubclass(inner, msgspec.Struct) else None
+
+
+def _unknown_keys(
+    table: dict[str, Any], kind: type[msgspec.Struct], where: Where
+) -> Iterator[tuple[Where, tuple[str, ...]]]:
+    for key, value in table.items():
+        if key not in kind.__struct_fields__:
+            yield (*where, key), kind.__struct_fields__
+            continue
+        items = enumerate(value) if isinstance(value, list) else [(None, value)]
+        for index, item in items:
+            if isinstance(item, dict) and (inner := _table_type(kind, key)):
+                step = (key,) if index is None else (key, index)
+                yield from _unknown_keys(item, inner, (*where, *step))
+
+
+def _explain(
+    error: str, data: dict[str, Any], kind: type[msgspec.Struct]
+) -> tuple[Where, str, str | None]:
+    """Reword msgspec's "Expected `int`, got `str` - at `$.validation[0].ranks`"."""
+    cause, _, position = error.partition(" - at `$")
+    where = tuple(name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)]", position))
+    keys = [step for step in where if isinstance(step, str)]
+    hint = None
+    if wrong := re.fullmatch(r"Invalid enum value '(.*)'", cause):
+        owner = (_table_type(kind, keys[0]) if len(keys) > 1 else None) or kind
+        choices = re.findall(r"'([\w-]+)'", str(typing.get_type_hints(owner)[keys[-1]]))
+        cause, hint = f"unknown value {wrong[1]!r}", suggest(wrong[1], choices, "Values")
+    elif where == ("validation",) and isinstance(data["validation"], dict):
+        hint = "Write [[validation]], with two brackets."
+    cause = cause.replace("Object missing required field", "missing the key").replace(" | null", "")
+    return where, f"{'.'.join(keys)}: {cause}" if keys else cause, hint
+
+
+def _line_of(source: str, where: Where) -> int | None:
+    """The line of a key, or of the nearest table around it. tomllib keeps no positions."""
+    lines = source.split("\n")
+    found: int | None = None
+    for step, index in zip(where, (*where[1:], None), strict=False):
+        if isinstance(step, str):
+            pattern = re.compile(
+                rf"""(^[\s[]*|^\w+\.|[{{,]\s*)["']?{re.escape(step)}["']?\s*[]=.]"""
+            )
+            hits = [at for at in range(found or 0, len(lines)) if pattern.search(lines[at])]
+            if hits:
+                found = hits[index if isinstance(index, int) and index < len(hits) else 0]
+    return None if found is None else found + 1

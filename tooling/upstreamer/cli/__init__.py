@@ -1,0 +1,1 @@
+"""Arguments and terminal output. Nothing outside this package prints or prompts."""

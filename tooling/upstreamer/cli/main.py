@@ -1,0 +1,113 @@
+"""The command line's entry: signals, and turning every ending into output and an exit code."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from upstreamer import __version__
+from upstreamer.cli import series_commands, validation_commands, workspace_commands
+from upstreamer.cli.options import common_options
+from upstreamer.cli.session import Session
+from upstreamer.model.errors import UpstreamerError, UsageError, from_os_error, suggest
+
+
+class Interrupted(BaseException):
+    """Not KeyboardInterrupt, which click would catch and reword."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class InterruptedCommandError(UpstreamerError):
+    kind = "interrupted"
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands and not ctx.resilient_parsing:
+            hint = suggest(cmd_name, self.commands, "Commands")
+            raise UsageError(f"there is no command {cmd_name!r}", hint)
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="upstreamer")
+@common_options
+def upstreamer() -> None:
+    """Keep fixes as patches against a pinned upstream, and prove them on real ranks.
+
+    Exit codes: 0 good; 1 a verdict or check is negative; 2 bad usage or input; 3 conflict;
+    4 something outside is missing (network, program or hardware).
+    """
+
+
+for _command in (
+    workspace_commands.init,
+    workspace_commands.add,
+    series_commands.new,
+    series_commands.import_,
+    series_commands.apply,
+    validation_commands.validate,
+    validation_commands.describe,
+    validation_commands.run,
+    validation_commands.status,
+    workspace_commands.doctor,
+    workspace_commands.clean,
+):
+    upstreamer.add_command(_command)
+
+
+def main(arguments: Sequence[str]) -> int:
+    # Looked for by hand, so that an error in the other arguments is reported as JSON too.
+    options = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    session = Session(as_json="--json" in options)
+    try:
+        upstreamer.main(list(arguments), "upstreamer", standalone_mode=False, obj=session)
+    except click.exceptions.NoArgsIsHelpError as error:
+        session.say(error.format_message())
+        return error.exit_code
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "upstreamer"
+        session.fail(UsageError(error.format_message(), f"See `{command} --help`."))
+    except UpstreamerError as error:
+        session.fail(error)
+    except OSError as error:
+        session.fail(from_os_error(error))
+    except Interrupted as interrupted:
+        session.fail(
+            InterruptedCommandError(f"stopped by {signal.Signals(interrupted.number).name}")
+        )
+        session.finish()
+        return 128 + interrupted.number
+    except Exception as error:
+        session.say(traceback.format_exc())
+        session.fail(UpstreamerError(f"internal error: {error!r}", "This is a bug in upstreamer."))
+    return session.finish()
+
+
+def entry() -> NoReturn:
+    # A signal that is ignored stays so, as under nohup.
+    stopping = [signal.SIGINT, signal.SIGTERM]
+    stopping += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+
+    def interrupt(number: int, _frame: object) -> None:
+        for each in stopping:  # a second Ctrl-C must not cut the clean-up short
+            signal.signal(each, lambda *_: None)
+        raise Interrupted(number)
+
+    for each in stopping:
+        signal.signal(each, interrupt)
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)

@@ -1,0 +1,145 @@
+"""validate, describe, run and status."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from upstreamer.cli.options import as_is_option, common_options, python_option
+from upstreamer.cli.session import Session, short_path
+
+if TYPE_CHECKING:
+    from upstreamer.ops.context import Context
+    from upstreamer.ops.validate import Source
+
+_series_argument = click.argument("names", metavar="[SERIES]...", nargs=-1)
+
+
+def _active(session: Session, context: "Context", names: tuple[str, ...]) -> list[str]:
+    if not (chosen := context.select(names)):
+        session.say("there is no active series")
+    return chosen
+
+
+@click.command()
+@_series_argument
+@python_option
+@as_is_option
+@click.option(
+    "--use",
+    type=click.Choice(["patches", "checkout"]),
+    help="Which to run when the checkout has unexported changes.",
+)
+@common_options
+@click.pass_obj
+def validate(
+    session: Session, names: tuple[str, ...], python: str | None, as_is: bool, use: "Source | None"
+) -> None:
+    """Run the validations before and after; store evidence.
+
+    No series means every active one, and an upstream's name means its active ones.
+    """
+    from upstreamer.cli import views
+    from upstreamer.model.verdicts import RESULT_EXIT
+    from upstreamer.ops.record import Where
+    from upstreamer.ops.validate import validate
+
+    context = session.context()
+
+    def handle(name: str) -> None:
+        validated = validate(context, name, Where(python, as_is), use)
+        evidence = context.workspace.evidence / name
+        fields = views.validated_fields(validated, evidence)
+        session.add_row(name, fields, RESULT_EXIT[validated.result])
+        session.show(*views.validated_lines(name, validated, evidence))
+        if use == "checkout":
+            session.say("note: this ran the checkout's commits, not the patch files")
+
+    session.for_each(_active(session, context, names), handle)
+
+
+@click.command()
+@click.argument("series")
+@common_options
+@click.pass_obj
+def describe(session: Session, series: str) -> None:
+    """Render the PR description from current evidence.
+
+    Stale evidence is refused, with what changed.
+    """
+    from upstreamer.ops.describe import describe
+
+    context = session.context()
+
+    def handle(name: str) -> None:
+        made = describe(context, name)
+        session.add_row(
+            name, {"description": made.path, "title": made.title, "result": made.result}
+        )
+        session.say(f"{name}: {made.result}")
+        session.show(short_path(made.path))
+
+    session.for_each([series.rstrip("/")], handle)
+
+
+@click.command()
+@_series_argument
+@python_option
+@as_is_option
+@click.option(
+    "--use",
+    type=click.Choice(["patches"]),
+    help="Run the patch files, and leave a checkout with unexported changes alone.",
+)
+@common_options
+@click.pass_obj
+def run(
+    session: Session, names: tuple[str, ...], python: str | None, as_is: bool, use: str | None
+) -> None:
+    """The main job: apply, validate, describe.
+
+    No series means every active one, and an upstream's name means its active ones.
+    """
+    from upstreamer.cli import views
+    from upstreamer.model.verdicts import RESULT_EXIT
+    from upstreamer.ops.record import Where
+    from upstreamer.ops.run import run
+
+    context = session.context()
+
+    def handle(name: str) -> None:
+        ran = run(context, name, Where(python, as_is), ignore_checkout=use == "patches")
+        evidence = context.workspace.evidence / name
+        fields = views.validated_fields(ran.validated, evidence)
+        fields.update(checkout=ran.checkout, description=ran.description)
+        session.add_row(name, fields, RESULT_EXIT[ran.validated.result])
+        session.show(*views.validated_lines(name, ran.validated, evidence))
+        if ran.description:
+            session.show(f"description: {short_path(ran.description)}")
+        if ran.error:
+            raise ran.error
+
+    session.for_each(_active(session, context, names), handle)
+
+
+@click.command()
+@_series_argument
+@common_options
+@click.pass_obj
+def status(session: Session, names: tuple[str, ...]) -> None:
+    """Show each series' pin, state and last verdicts.
+
+    Says which verdicts are stale, and why. Reads only the workspace's files.
+    """
+    from upstreamer.cli import views
+    from upstreamer.ops.status import status
+
+    context = session.context()
+
+    def handle(name: str) -> None:
+        found = status(context, name)
+        session.add_row(name, views.status_fields(found, context.workspace.evidence / name))
+        session.show(*views.status_lines(found))
+
+    if not (chosen := context.select(names, every_state=True)):
+        session.say("there is no series yet: start one with `upstreamer new`")
+    session.for_each(chosen, handle)

@@ -1,0 +1,141 @@
+"""Results as JSON fields and as terminal lines. Scripts rely on the fields: add, never rename."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from upstreamer.cli.session import Fields, printable, short_path
+from upstreamer.model.blame import name_ranks
+from upstreamer.model.evidence import SIDES
+from upstreamer.model.pin import Pin
+from upstreamer.model.verdicts import Judgement, Tally
+
+if TYPE_CHECKING:
+    from upstreamer.ops.status import Status
+    from upstreamer.ops.validate import Validated
+
+_GOOD = ("proven", "fixed", "holds")
+_OPEN = ("unproven", "skipped", "not run", "stale", "not validated")
+
+
+def pin_fields(pin: Pin) -> Fields:
+    return msgspec.structs.asdict(pin)
+
+
+def validated_fields(validated: "Validated", evidence: Path) -> Fields:
+    rows = [_judgement_fields(judgement, evidence) for judgement in validated.judgements]
+    for row, run in zip(rows, validated.runs, strict=True):
+        row["evidence"] = evidence / run.id
+    return {"result": validated.result, "validations": rows}
+
+
+def status_fields(status: "Status", evidence: Path) -> Fields:
+    rows = [
+        {
+            **(
+                _judgement_fields(each.judgement, evidence)
+                if each.judgement
+                else {"name": each.validation.name, "verdict": None, "before": None, "after": None}
+            ),
+            "stale": bool(each.changed),
+            "changed": each.changed,
+        }
+        for each in status.standings
+    ]
+    settings = status.series.settings
+    return {
+        "pin": pin_fields(settings.pin),
+        "state": settings.state,
+        "patches": list(settings.patches),
+        "checkout": status.checkout,
+        "result": status.result,
+        "stale": any(each.changed for each in status.standings),
+        "validations": rows,
+    }
+
+
+def _judgement_fields(judgement: Judgement, evidence: Path) -> Fields:
+    validation = judgement.validation
+    return {
+        "name": validation.name,
+        "role": validation.role,
+        "device": validation.device,
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+        "runs": [run.id for run in judgement.runs],
+        **{name: _side_fields(judgement.tally(name), evidence) for name in SIDES},
+    }
+
+
+def _side_fields(tally: Tally, evidence: Path) -> Fields:
+    side = tally.side
+    return {
+        "status": side.status,
+        "seconds": side.seconds,
+        "cause": msgspec.to_builtins(side.cause),
+        "failed": tally.failed,
+        "total": tally.total,
+        "logs": [evidence / tally.run.id / rank.log.name for rank in side.ranks if rank.log],
+    }
+
+
+def validated_lines(name: str, validated: "Validated", evidence: Path) -> list[str]:
+    lines = [f"{click.style(name, bold=True)}: {_coloured(validated.result)}"]
+    if not validated.judgements:
+        return [*lines, "  It has no validation: add a [[validation]] table to its series.toml."]
+    width = max(len(each.validation.name) for each in validated.judgements)
+    for judgement, run in zip(validated.judgements, validated.runs, strict=True):
+        details = [line for side in SIDES for line in _side_lines(side, judgement.tally(side))]
+        if run.skipped and judgement.verdict != "skipped":
+            details.append(f"from earlier runs; not run this time: {run.skipped}")
+        details += sorted({each for pooled in judgement.runs for each in pooled.deviations})
+        if judgement.verdict not in (*_GOOD, *_OPEN):
+            shown = dict.fromkeys(judgement.tally(side).run.id for side in SIDES)
+            details += [f"logs: {short_path(evidence / run_id)}" for run_id in shown]
+        reason = printable(judgement.reason.partition("\n")[0])
+        lines.append(
+            f"  {judgement.validation.name:{width}}  {_coloured(judgement.verdict)}: {reason}"
+        )
+        lines += [f"  {'':{width}}    {printable(detail)}" for detail in details]
+    return lines
+
+
+def _side_lines(name: str, tally: Tally) -> list[str]:
+    side, cause = tally.side, tally.side.cause
+    if side.status in ("skipped", "error"):
+        return []
+    line = f"{name + ':':7} {side.status} in {side.seconds:.1f} s"
+    if tally.total > 1:
+        count = tally.failed or tally.total
+        line = f"{name + ':':7} {side.status} in {count} of {tally.total} runs with these inputs"
+    if cause:
+        message = cause.message.partition("\n")[0]
+        line += f"; {name_ranks(cause.ranks)}: {message[:200]}{'...' * (len(message) > 200)}"
+    return [line]
+
+
+def status_lines(status: "Status") -> list[str]:
+    series, settings = status.series, status.series.settings
+    stale = any(each.changed for each in status.standings)
+    result = _coloured(status.result or ("stale" if stale else "not validated"))
+    patches = f"{len(settings.patches)} patch{'es' * (len(settings.patches) != 1)}"
+    about = f"{settings.state}, {patches} on {settings.pin.label}"
+    lines = [f"{click.style(series.name, bold=True)}: {result} ({about})"]
+    width = max((len(each.validation.name) for each in status.standings), default=0)
+    for each in status.standings:
+        if each.judgement is None:
+            text = _coloured("not run")
+        elif each.changed:
+            changed = printable("; ".join(each.changed))
+            text = f"{_coloured('stale')}, was {each.judgement.verdict}: {changed}"
+        else:
+            when = f"{each.judgement.runs[-1].finished:%Y-%m-%d %H:%M} UTC"
+            text = f"{_coloured(each.judgement.verdict)} ({when})"
+        lines.append(f"  {each.validation.name:{width}}  {text}")
+    return lines
+
+
+def _coloured(word: str) -> str:
+    return click.style(word, fg="green" if word in _GOOD else "yellow" if word in _OPEN else "red")

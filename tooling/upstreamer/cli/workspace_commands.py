@@ -1,0 +1,107 @@
+"""init, add, doctor and clean.
+
+Each command imports its operation when it runs, so that `--help` loads none of them.
+"""
+
+import click
+
+from upstreamer.cli.options import common_options, python_option
+from upstreamer.cli.session import Session, error_fields, printable, short_path
+from upstreamer.model.errors import UsageError
+
+
+@click.command()
+@click.option("--examples", is_flag=True, help="Also copy in the series that upstreamer ships.")
+@common_options
+@click.pass_obj
+def init(session: Session, examples: bool) -> None:
+    """Make a workspace in this folder."""
+    from upstreamer.ops.init import init
+
+    made = init(session.start, session.say, examples=examples)
+    session.fields.update(workspace=made.workspace, kept=made.kept)
+    session.show(f"workspace: {printable(str(made.workspace))}")
+    session.show(*(f"kept your version of {path}" for path in made.kept))
+    for name in made.series:
+        session.add_row(name, {})
+        session.show(f"series: {name}")
+    if not made.series:
+        session.show("next: upstreamer add UPSTREAM --git URL")
+
+
+@click.command()
+@click.argument("upstream")
+@click.option("--git", metavar="URL", help="Its git repository. A local path is a URL.")
+@click.option("--pypi", metavar="NAME", help="The name under which pip finds its releases.")
+@common_options
+@click.pass_obj
+def add(session: Session, upstream: str, git: str | None, pypi: str | None) -> None:
+    """Register an upstream."""
+    from upstreamer.ops.add import add
+
+    path = add(session.context(), upstream, git=git, pypi=pypi)
+    session.fields["upstream"] = {"name": upstream, "file": path}
+    session.show(f"wrote {short_path(path)}", f"next: upstreamer new {upstream}/NAME --pin REV")
+
+
+@click.command()
+@python_option
+@common_options
+@click.pass_obj
+def doctor(session: Session, python: str | None) -> None:
+    """Check this machine and the workspace's files."""
+    from upstreamer.ops.doctor import doctor
+
+    general, series = doctor(session.start, python, session.say)
+    session.fields["checks"] = []
+    width = max(len(check.name) for check in general + series)
+    for check in general + series:
+        fields: dict[str, object] = {"status": check.status, "detail": check.detail}
+        colour = {"ok": "green", "note": "yellow", "problem": "red"}[check.status]
+        status = click.style(f"{check.status:7}", fg=colour)
+        session.show(f"{status}  {check.name:{width}}  {printable(check.detail)}")
+        if check.error:
+            fields["error"] = error_fields(check.error)
+            if check.error.hint:
+                session.show(f"{'':{width + 11}}{printable(check.error.hint)}")
+        if check in series:
+            session.add_row(check.name, fields)
+        else:
+            session.fields["checks"].append({"name": check.name, **fields})
+            if check.error:
+                session.fields.setdefault("error", fields["error"])
+        session.conclude(check.exit_code)
+
+
+@click.command()
+@click.argument("names", metavar="[SERIES]...", nargs=-1)
+@click.option("--cache", is_flag=True, help="Also empty the cache, which all workspaces share.")
+@click.option("--run", "runs", metavar="ID", multiple=True, help="Remove only this run's evidence.")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed.")
+@common_options
+@click.pass_obj
+def clean(
+    session: Session, names: tuple[str, ...], cache: bool, runs: tuple[str, ...], dry_run: bool
+) -> None:
+    """Remove what can be rebuilt.
+
+    That is rendered files, and checkouts that hold no work of yours. Evidence stays, unless you
+    name a run.
+    """
+    from upstreamer.ops.clean import clean, prune
+
+    if runs and (names or cache):
+        raise UsageError("--run goes with neither a series nor --cache")
+    if runs:
+        cleaned = prune(session.context(), runs, dry_run=dry_run)
+    else:
+        cleaned = clean(session.context(), names, cache=cache, dry_run=dry_run)
+    kept = [{"path": path, "reason": reason} for path, reason in cleaned.kept.items()]
+    session.fields.update(removed=cleaned.removed, kept=kept, dry_run=dry_run)
+    verb = "would remove" if dry_run else "removed"
+    session.show(*(f"{verb} {short_path(path)}" for path in cleaned.removed))
+    session.show(
+        *(f"kept {short_path(path)}: {printable(why)}" for path, why in cleaned.kept.items())
+    )
+    if not cleaned.removed:
+        session.show("nothing to remove")

@@ -1,0 +1,44 @@
+"""Register an upstream. Nothing is fetched yet."""
+
+import os
+from pathlib import Path
+
+from upstreamer.adapters.store.tomlfile import quote
+from upstreamer.adapters.store.workspace import is_local_path
+from upstreamer.base import files
+from upstreamer.model.errors import InputError, UsageError
+from upstreamer.model.names import as_input_error, check_name
+from upstreamer.model.series import FORMAT, Upstream
+from upstreamer.ops.context import Context
+
+_HELP = """
+# Folders of the tree that go first on the import path:
+# import_path = ["src"]
+# Where a wheel's files lie in the git repository:
+# release_prefix = "src"
+"""
+
+
+def add(context: Context, name: str, *, git: str | None, pypi: str | None) -> Path:
+    if git is None and pypi is None:
+        raise UsageError("an upstream needs a source", "Give --git URL, --pypi NAME or both.")
+    with as_input_error():
+        check_name(name, "upstream")
+        Upstream(format=FORMAT, git=git, pypi=pypi)
+    if git is not None and is_local_path(git):
+        git = os.path.abspath(os.path.expanduser(git))
+        if not os.path.exists(git):
+            context.say(f"note: {git} does not exist yet")
+    elif git is not None and git.startswith("http") and "@" in git.split("/", 3)[-2]:
+        context.say("note: upstream.toml now holds the URL's credentials; do not commit them")
+
+    workspace = context.workspace
+    path = workspace.upstream_file(name)
+    with workspace.in_use(context.say), workspace.lock(name, context.say):
+        if path.exists():
+            raise InputError(
+                f"the upstream {name} already exists", f"Edit {workspace.label(path)}."
+            )
+        sources = [f"{key} = {quote(url)}\n" for key, url in (("git", git), ("pypi", pypi)) if url]
+        files.write_atomic(path, f"format = {FORMAT}\n{''.join(sources)}{_HELP}".encode())
+    return path

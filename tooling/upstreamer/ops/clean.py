@@ -1,0 +1,82 @@
+"""Remove what can be rebuilt. Evidence goes only when its run is named."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from upstreamer.adapters.git.checkout import Checkout
+from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.series import load_series
+from upstreamer.base import files
+from upstreamer.model.errors import InputError, UpstreamerError, suggest
+from upstreamer.ops.context import Context
+
+_LEFTOVER = f"{files.TEMPORARY_PREFIX}*"
+
+
+@dataclass
+class Cleaned:
+    dry_run: bool
+    removed: list[Path] = field(default_factory=list)
+    kept: dict[Path, str] = field(default_factory=dict)  # with the reason
+
+    def remove(self, folder: Path) -> None:
+        if folder.is_dir():
+            self.removed.append(folder)
+            if not self.dry_run:
+                files.remove_atomic(folder)
+
+
+def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool) -> Cleaned:
+    workspace, cleaned = context.workspace, Cleaned(dry_run)
+    chosen = context.select(names, every_state=True)
+    for name in chosen:
+        workspace.require_series(name)
+    with workspace.in_use(context.say, alone=True):
+        if not names:
+            for leftover in [
+                *workspace.checkouts.glob(f"*/{_LEFTOVER}"),
+                *workspace.evidence.glob(f"*/*/{_LEFTOVER}"),
+            ]:
+                cleaned.remove(leftover)
+            there = (path for path in workspace.checkouts.glob("*/[!.]*") if path.is_dir())
+            chosen = sorted({*chosen, *("/".join(path.parts[-2:]) for path in there)})
+        for name in chosen:
+            checkout = Checkout(workspace.checkouts / name)
+            if checkout.exists and (reason := _reason_to_keep(context, name, checkout)):
+                cleaned.kept[checkout.path] = reason
+            else:
+                cleaned.remove(checkout.path)
+            cleaned.remove(workspace.rendered / name)
+    if cache:
+        store = context.cache
+        with store.in_use(alone=True):
+            for folder in (store.clones, store.downloads, store.environments, store.scratch):
+                cleaned.remove(folder)
+            for leftover in list(store.root.glob(_LEFTOVER)):
+                cleaned.remove(leftover)
+    return cleaned
+
+
+def prune(context: Context, run_ids: Sequence[str], *, dry_run: bool) -> Cleaned:
+    workspace, cleaned = context.workspace, Cleaned(dry_run)
+    with workspace.in_use(context.say, alone=True):
+        stores = [
+            EvidenceStore(workspace, "/".join(path.parts[-2:]))
+            for path in workspace.evidence.glob("*/*")
+        ]
+        known = {each: store.folder / each for store in stores for each in store.run_ids()}
+        for run_id in run_ids:
+            if run_id not in known:
+                raise InputError(f"there is no run {run_id!r}", suggest(run_id, known, "Runs"))
+        for run_id in dict.fromkeys(run_ids):
+            cleaned.remove(known[run_id])
+    return cleaned
+
+
+def _reason_to_keep(context: Context, name: str, checkout: Checkout) -> str | None:
+    try:
+        load_series(context.workspace, name)
+    except UpstreamerError as error:
+        return f"it could not be rebuilt: {error.message}"
+    return "; ".join(checkout.irreplaceable()) or None

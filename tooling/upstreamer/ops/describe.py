@@ -1,0 +1,94 @@
+"""Render a series' pull request description, from current evidence only."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from upstreamer.adapters.render import description, facts
+from upstreamer.adapters.render.redact import public
+from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series
+from upstreamer.adapters.store.workspace import Workspace, is_local_path
+from upstreamer.base import files
+from upstreamer.model.errors import NoEvidenceError, StaleError
+from upstreamer.model.verdicts import Judgement, Result, result_of
+from upstreamer.ops.context import Context
+from upstreamer.ops.standing import standings
+
+
+@dataclass(frozen=True)
+class Described:
+    path: Path
+    title: str
+    result: Result
+
+
+def describe(context: Context, name: str) -> Described:
+    workspace = context.workspace
+    workspace.require_series(name)
+    with workspace.in_use(context.say), workspace.lock(name, context.say):
+        series = load_series(workspace, name)
+        judgements = _current_judgements(workspace, series)
+        places = _places(context, series, judgements)
+        read_log = EvidenceStore(workspace, name).read_log
+        import_path = series.upstream.import_path
+        validations = [
+            facts.gather(
+                each, series.settings.needs(each.validation), import_path, read_log, places
+            )
+            for each in judgements
+        ]
+        prose, result = load_prose(workspace, series), result_of(judgements)
+        sources = {
+            path: public(text, places) for path, text in _sources(workspace, judgements).items()
+        }
+        body = description.render(
+            workspace.templates, series, prose, result, validations, sources, places
+        )
+        if (excess := len(body) - description.BODY_LIMIT) > 0:
+            context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
+        path = workspace.rendered / name / "description.md"
+        files.write_atomic(path, body.encode(errors="replace"))
+    return Described(path, description.title_and_prose(series, prose)[0], result)
+
+
+def _current_judgements(workspace: Workspace, series: StoredSeries) -> list[Judgement]:
+    found = standings(workspace, series)
+    hint = f"Run `upstreamer validate {series.name}`."
+    if stale := [each for each in found if each.changed]:
+        names = ", ".join(each.validation.name for each in stale)
+        changed = dict.fromkeys(change for each in stale for change in each.changed)
+        raise StaleError(f"the evidence of {names} is stale: {'; '.join(changed)}", hint)
+    if not found:
+        hint = (
+            f"Add a [[validation]] table to {workspace.label(workspace.series_file(series.name))}."
+        )
+        raise NoEvidenceError(f"{series.name} has no validation, and so no evidence", hint)
+    if missing := [each.validation.name for each in found if each.judgement is None]:
+        partly = "the evidence is stale: " if len(missing) < len(found) else ""
+        raise NoEvidenceError(f"{partly}there is no evidence yet of {', '.join(missing)}", hint)
+    return [each.judgement for each in found if each.judgement]
+
+
+def _places(context: Context, series: StoredSeries, judgements: list[Judgement]) -> dict[str, str]:
+    """The local folders of this machine, and of those that ran the validations."""
+    places = {
+        os.path.expanduser("~"): "~",
+        str(context.cache.root.parent): "<cache>",
+        str(context.workspace.root): "",
+    }
+    if (url := context.workspace.git_url(series.upstream)) and is_local_path(url):
+        places[url] = f"<{series.upstream_name}>"
+    for judgement in judgements:
+        for run in judgement.runs:
+            places.update(run.places)
+    return places
+
+
+def _sources(workspace: Workspace, judgements: list[Judgement]) -> dict[str, str]:
+    """The scripts and helpers, which a reviewer needs in order to repeat a run."""
+    paths = (path for each in judgements for run in each.runs for path in run.inputs.files)
+    return {
+        path: (workspace.root / path).read_text("utf-8-sig", errors="replace")
+        for path in dict.fromkeys(paths)
+    }

@@ -1,0 +1,105 @@
+"""Where a series stands: which of its runs are current, and what they show.
+
+This reads workspace files alone, so it works offline and needs neither git nor the cache.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.harness.protocol import source_digest
+from upstreamer.model.environment import Needs
+from upstreamer.model.evidence import Hashed, Inputs, Run
+from upstreamer.model.series import Validation
+from upstreamer.model.staleness import changes
+from upstreamer.model.verdicts import Judgement, Result, judge, result_of
+
+# `shows` is prose. The others are recorded by content, in other fields of the inputs.
+_NOT_SETTINGS = {"name", "shows", "setup", *Needs.__struct_fields__}
+_IMPORT_SETTINGS = ("import_path", "packages", "release_prefix")
+
+
+@dataclass(frozen=True)
+class Standing:
+    validation: Validation
+    judgement: Judgement | None  # of the current runs, or else of the last stale ones
+    changed: list[str]  # since those stale runs
+
+    @property
+    def current(self) -> Judgement | None:
+        return None if self.changed else self.judgement
+
+
+def inputs_of(workspace: Workspace, series: StoredSeries, validation: Validation) -> Inputs:
+    settings = {**_plain(validation), "script": validation.script_path}
+    upstream = _plain(series.upstream)
+    return Inputs(
+        pin=series.settings.pin,
+        diffs=tuple(Hashed(name, patch.diff.sha256) for name, patch in series.patches.items()),
+        setup=tuple(Hashed(name, series.setup[name].diff.sha256) for name in validation.setup),
+        settings={key: value for key, value in settings.items() if key not in _NOT_SETTINGS},
+        requirements=_plain(series.settings.needs(validation)),
+        imports={key: upstream[key] for key in _IMPORT_SETTINGS if key in upstream},
+        files=digests(workspace, [validation.script_path]),
+    )
+
+
+def digests(workspace: Workspace, paths: Iterable[str]) -> dict[str, str]:
+    there = (path for path in paths if (workspace.root / path).is_file())
+    return {path: source_digest((workspace.root / path).read_bytes()) for path in there}
+
+
+def standings(workspace: Workspace, series: StoredSeries) -> list[Standing]:
+    runs = EvidenceStore(workspace, series.name).runs()
+    return [_standing(workspace, series, each, runs) for each in series.settings.validation]
+
+
+def current_result(found: Sequence[Standing]) -> Result | None:
+    """None unless every validation has current evidence."""
+    current = [each.current for each in found if each.current]
+    return result_of(current) if len(current) == len(found) else None
+
+
+def _standing(
+    workspace: Workspace, series: StoredSeries, validation: Validation, every: list[Run]
+) -> Standing:
+    runs = [run for run in every if run.validation == validation.name]
+    if not runs:
+        return Standing(validation, None, [])
+    helpers = {path for run in runs for path in run.inputs.files}
+    now = structs.replace(
+        inputs_of(workspace, series, validation), files=digests(workspace, helpers)
+    )
+    if current := [run for run in runs if not changes(run.inputs, now)]:
+        return Standing(validation, judge(validation, current), [])
+    last = runs[-1].inputs
+    alike = [run for run in runs if not changes(run.inputs, last)]
+    # Judged by the settings that those runs had, not by today's.
+    as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
+    return Standing(validation, judge(as_then, alike), changes(last, now))
+
+
+def _plain(settings: msgspec.Struct) -> dict[str, Any]:
+    """The values that differ from their defaults, as they read back from JSON."""
+    defaults = _defaults(type(settings))
+    chosen = {
+        key: value for key, value in structs.asdict(settings).items() if value != defaults[key]
+    }
+    return msgspec.json.decode(msgspec.json.encode(chosen), type=dict[str, Any])
+
+
+@cache
+def _defaults(kind: type[msgspec.Struct]) -> dict[str, object]:
+    return {
+        field.name: field.default
+        if field.default_factory is msgspec.NODEFAULT
+        else field.default_factory()
+        for field in structs.fields(kind)
+    }

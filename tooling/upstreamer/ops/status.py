@@ -1,0 +1,25 @@
+"""Each series' pin, state and last verdicts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.model.verdicts import Result
+from upstreamer.ops.context import Context
+from upstreamer.ops.standing import Standing, current_result, standings
+
+
+@dataclass(frozen=True)
+class Status:
+    series: StoredSeries
+    standings: list[Standing]
+    result: Result | None
+    checkout: Path | None
+
+
+def status(context: Context, name: str) -> Status:
+    # No lock: every file that this reads is written whole, so it need not wait for anything.
+    series = load_series(context.workspace, name)
+    found = standings(context.workspace, series)
+    checkout = context.workspace.checkouts / name
+    return Status(series, found, current_result(found), checkout if checkout.is_dir() else None)

@@ -1,0 +1,78 @@
+"""Run a series' validations without and with its patches, and judge the evidence."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from upstreamer.adapters.git.checkout import Checkout
+from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.model.errors import InputError, StaleError, UnexportedError, suggest
+from upstreamer.model.evidence import Run
+from upstreamer.model.verdicts import Judgement, Result, result_of
+from upstreamer.ops import trees
+from upstreamer.ops.apply import refuse_unexported
+from upstreamer.ops.context import Context
+from upstreamer.ops.record import Recorder, Where
+from upstreamer.ops.standing import standings
+
+Source = Literal["patches", "checkout"]
+
+
+@dataclass(frozen=True)
+class Validated:
+    result: Result
+    judgements: list[Judgement]  # over these runs and earlier ones with the same inputs
+    runs: list[Run]
+
+
+def validate(context: Context, name: str, where: Where, use: Source | None = None) -> Validated:
+    workspace = context.workspace
+    workspace.require_series(name)
+    with context.working():
+        with workspace.lock(name, context.say):
+            series = load_series(workspace, name)
+            check_scripts(workspace, series)
+            built = trees.build(context, series)
+            checkout = Checkout(workspace.checkouts / name)
+            if use == "checkout":
+                series, built = _from_checkout(checkout, series, built)
+            elif use is None:
+                refuse_unexported(
+                    checkout, built, "or validate with --use patches or --use checkout"
+                )
+        runs = [
+            Recorder(context, series, built, validation, where).record()
+            for validation in series.settings.validation
+        ]
+        found = standings(workspace, series)
+    if changed := [change for each in found for change in each.changed]:
+        raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
+    judgements = [each.current for each in found if each.current]
+    return Validated(result_of(judgements), judgements, runs)
+
+
+def check_scripts(workspace: Workspace, series: StoredSeries) -> None:
+    for validation in series.settings.validation:
+        if not (workspace.root / validation.script).is_file():
+            scripts = map(workspace.label, (workspace.root / "validation").rglob("*.py"))
+            raise InputError(
+                f"validation {validation.name}: the script {validation.script} does not exist",
+                suggest(validation.script, scripts, "Scripts")
+                or "Its path starts at the workspace's root.",
+            )
+
+
+def _from_checkout(
+    checkout: Checkout, series: StoredSeries, built: trees.Built
+) -> tuple[StoredSeries, trees.Built]:
+    """The series as if the checkout's commits were its patch files."""
+    if not checkout.exists:
+        raise InputError(f"{series.name} has no checkout", "Make one with `upstreamer apply`.")
+    if work := checkout.uncommitted():
+        message = f"the checkout {checkout.path} cannot be validated: {'; '.join(work)}"
+        raise UnexportedError(message, "Only commits are validated, so commit first.")
+    commits = checkout.copy_commits(built.repository, built.pin)
+    found = (built.repository.as_patch(commit, series.upstream.context) for commit in commits)
+    changing = (patch for patch in found if patch.diff.files)
+    patches = {patch.file_name(number): patch for number, patch in enumerate(changing, 1)}
+    return replace(series, patches=patches), replace(built, commits=tuple(commits))
