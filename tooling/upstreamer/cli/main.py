@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -14,6 +15,8 @@ from upstreamer.cli import series_commands, validation_commands, workspace_comma
 from upstreamer.cli.options import common_options
 from upstreamer.cli.session import Session
 from upstreamer.model.errors import UpstreamerError, UsageError, from_os_error, suggest
+
+_CLEAN_UP_SECONDS = 20
 
 
 class Interrupted(BaseException):
@@ -98,11 +101,13 @@ def entry() -> NoReturn:
     # A signal that is ignored stays so, as under nohup.
     stopping = [signal.SIGINT, signal.SIGTERM]
     stopping += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    deaf_until = 0.0
 
     def interrupt(number: int, _frame: object) -> None:
-        for each in stopping:  # a second Ctrl-C must not cut the clean-up short
-            signal.signal(each, lambda *_: None)
-        raise Interrupted(number)
+        nonlocal deaf_until
+        if time.monotonic() > deaf_until:  # a second Ctrl-C must not cut the clean-up short
+            deaf_until = time.monotonic() + _CLEAN_UP_SECONDS
+            raise Interrupted(number)
 
     for each in stopping:
         signal.signal(each, interrupt)

@@ -1,5 +1,6 @@
 """What a validation needs installed."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -7,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from upstreamer.model.names import check_argument
+from upstreamer.model.names import check_argument, checking
 
 
 def version_range(text: str) -> SpecifierSet:
@@ -16,6 +17,16 @@ def version_range(text: str) -> SpecifierSet:
         return SpecifierSet(f"=={text}" if text[:1].isdigit() else text, prereleases=True)
     except InvalidSpecifier:
         raise ValueError(f"{text!r} is neither a version nor a range such as '>=2.6'") from None
+
+
+def _check_requirement(text: str) -> None:
+    check_argument(text, "requirement")
+    try:
+        name = canonicalize_name(Requirement(text).name)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement such as 'numpy==2.4'") from None
+    if name == "torch":
+        raise ValueError(f"set torch's version with the key torch, not as {text!r}")
 
 
 class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -28,18 +39,14 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
     environment: Literal["managed", "as-is"] | None = None
 
     def __post_init__(self) -> None:
-        if self.torch is not None:
-            version_range(self.torch)
-        if self.extra_index is not None:
-            check_argument(self.extra_index, "index URL")
-        for text in self.requirements or ():
-            check_argument(text, "requirement")
-            try:
-                name = canonicalize_name(Requirement(text).name)
-            except InvalidRequirement:
-                raise ValueError(f"{text!r} is not a requirement such as 'numpy==2.4'") from None
-            if name == "torch":
-                raise ValueError(f"set torch's version with the key torch, not as {text!r}")
+        with checking("torch"):
+            version_range(self.torch or "")
+        with checking("extra_index"):
+            if self.extra_index is not None:
+                check_argument(self.extra_index, "index URL")
+        with checking("requirements"):
+            for text in self.requirements or ():
+                _check_requirement(text)
 
     def overridden_by(self, other: "Needs") -> "Needs":
         values = {
@@ -63,3 +70,19 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def torch_requirement(self) -> str:
         return f"torch{version_range(self.torch or '')}"
+
+    @property
+    def distributions(self) -> list[str]:
+        return [canonicalize_name(Requirement(each).name) for each in self.requirements or ()]
+
+    def deviations(self, installed: Mapping[str, str]) -> tuple[str, ...]:
+        """How what an interpreter has differs from these needs."""
+        found = []
+        named = [self.torch_requirement] * (self.torch is not None) + [*(self.requirements or ())]
+        for wanted in map(Requirement, named):
+            version = installed.get(canonicalize_name(wanted.name))
+            if version is None and not wanted.marker:  # pip may rightly have left that one out
+                found.append(f"ran with no {wanted.name}, where the series names {wanted}")
+            elif version is not None and not wanted.specifier.contains(version, prereleases=True):
+                found.append(f"ran with {wanted.name} {version}, where the series names {wanted}")
+        return tuple(found)

@@ -22,6 +22,21 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+class BadValueError(ValueError):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def checking(key: str) -> Iterator[None]:
+    """Say which key a check is about, so that the error can point at its line."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadValueError(key, str(error)) from None
+
+
 def is_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and ".." not in name and not name.endswith((".", ".lock"))
 
@@ -58,10 +73,10 @@ def check_git_url(url: str) -> None:
         raise ValueError(f"{url!r} is not a valid git URL: that transport runs a command")
 
 
-def check_relative(path: str, what: str) -> None:
+def check_relative(path: str) -> None:
     pure = PurePosixPath(path)
     if not path or pure.is_absolute() or ".." in pure.parts or _CONTROL.search(path):
-        raise ValueError(f"{what} must be a relative path without '..', not {path!r}")
+        raise ValueError(f"{path!r} must be a relative path without '..'")
 
 
 def leaves_tree(path: str) -> bool:

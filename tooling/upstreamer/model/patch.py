@@ -62,6 +62,8 @@ def parse_patches(data: bytes) -> list[Patch]:
         data = data.replace(b"\r\n", b"\n")
     if re.match(rb"\s*<(!doctype|html)", data, re.I):
         raise ValueError("this is an HTML web page, not a patch")
+    if data.rpartition(b"\n")[2].startswith(b"+"):
+        raise ValueError("the patch may be truncated: its last added line has no line end")
     before, *mails = _MAIL_START.split(data if data.endswith(b"\n") else data + b"\n")
     if before.strip():
         mails.insert(0, before)
@@ -109,7 +111,7 @@ def _split_format_patch(content: bytes) -> tuple[bytes, Diff]:
     stat = next(reversed(list(_AFTER_STAT.finditer(content))), None)
     first = re.search(rb"^diff --git ", content, re.M)
     if not first:
-        signature = re.search(rb"^-- ?\n", content, re.M)
+        signature = re.search(rb"^-- ?\n.", content, re.M)
         if not signature or re.search(rb"^@@ -\d", content, re.M):
             raise ValueError("the patch is truncated, or its change is not a git diff")
         return content[: signature.start()], Diff()

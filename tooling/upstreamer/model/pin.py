@@ -6,6 +6,8 @@ from msgspec import Struct
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from upstreamer.model.names import BadValueError
+
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -28,14 +30,14 @@ class Pin(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.commit is not None and not COMMIT_ID.fullmatch(self.commit):
-            raise ValueError(f"commit must be a full commit id, not {self.commit!r}")
+            raise BadValueError("commit", f"{self.commit!r} is not a full commit id")
         version = None if self.version is None else Version(self.version)
         if self.file is None and self.sha256 is None and self.commit is not None:
             return
         if self.file is None or self.sha256 is None or version is None:
             raise ValueError("a pin needs either commit, or version, file and sha256")
         if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
-            raise ValueError(f"sha256 must be 64 lower-case hex digits, not {self.sha256!r}")
+            raise BadValueError("sha256", f"{self.sha256!r} is not 64 lower-case hex digits")
         if parse_release_file(self.file)[1] != version:
             raise ValueError(f"the file {self.file} is not of version {self.version}")
 

@@ -1,13 +1,20 @@
 """The contents of `upstream.toml` and `series.toml`."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
 from upstreamer.model.environment import Needs, version_range
-from upstreamer.model.names import check_git_url, check_name, check_relative
+from upstreamer.model.names import (
+    BadValueError,
+    check_git_url,
+    check_name,
+    check_relative,
+    checking,
+)
 from upstreamer.model.pin import Pin
 
 FORMAT = 1
@@ -16,6 +23,13 @@ Device = Literal["cpu", "cuda", "neuron"]
 Role = Literal["proof", "guard"]
 State = Literal["active", "landed", "superseded", "withdrawn"]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+def _check_paths(**paths: Iterable[str]) -> None:
+    for key, values in paths.items():
+        with checking(key):
+            for path in values:
+                check_relative(path)
 
 
 class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -31,16 +45,14 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.git is None and self.pypi is None:
             raise ValueError("an upstream needs a source: git, pypi or both")
         if self.git is not None:
-            check_git_url(self.git)
+            with checking("git"):
+                check_git_url(self.git)
         if self.pypi is not None:
-            check_name(self.pypi, "PyPI project")
-        for path in self.import_path:
-            check_relative(path, "import_path")
-        if self.release_prefix:
-            check_relative(self.release_prefix, "release_prefix")
-        for package in self.packages:
-            if not package.isidentifier():
-                raise ValueError(f"packages takes top-level import names, not {package!r}")
+            with checking("pypi"):
+                check_name(self.pypi, "PyPI project")
+        _check_paths(import_path=self.import_path, release_prefix=[self.release_prefix or "."])
+        if wrong := [name for name in self.packages if not name.isidentifier()]:
+            raise BadValueError("packages", f"{wrong[0]!r} is not a top-level import name")
 
 
 class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
@@ -60,23 +72,20 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_name(self.name, "validation")
-        check_relative(self.script, "script")
-        for path in self.setup:
-            check_relative(path, "setup")
-        for path in self.tests_from_patch:
-            check_relative(path, "tests_from_patch")
-        for key in self.env:
-            if not re.fullmatch(r"[A-Za-z_]\w*", key):
-                raise ValueError(f"{key!r} is not the name of an environment variable")
-        if any("\0" in text for text in (*self.args, *self.env.values())):
-            raise ValueError("args and env cannot hold a NUL character")
+        with checking("name"):
+            check_name(self.name, "validation")
+        _check_paths(script=[self.script], setup=self.setup, tests_from_patch=self.tests_from_patch)
+        if wrong := [key for key in self.env if not re.fullmatch(r"[A-Za-z_]\w*", key)]:
+            raise BadValueError("env", f"{wrong[0]!r} is not the name of an environment variable")
+        for key, texts in (("args", self.args), ("env", self.env.values())):
+            if any("\0" in text for text in texts):
+                raise BadValueError(key, "a value holds a NUL character")
         if self.fails_with == "":
-            raise ValueError("fails_with is empty, which matches anything: leave it out instead")
+            raise BadValueError("fails_with", "it is empty, which matches anything: leave it out")
         try:
             re.compile(self.fails_with or "")
         except (re.error, OverflowError) as error:
-            raise ValueError(f"fails_with {self.fails_with!r} is not a regex: {error}") from None
+            raise BadValueError("fails_with", f"it is not a regex: {error}") from None
 
     @property
     def script_path(self) -> str:
@@ -90,7 +99,8 @@ class Override(Needs, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        version_range(self.versions)
+        with checking("versions"):
+            version_range(self.versions)
 
 
 class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
@@ -106,14 +116,13 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for path in self.patches:
-            check_relative(path, "patches")
-        for what, names in (
-            ("patch", list(self.patches)),
+        _check_paths(patches=self.patches)
+        for key, names in (
+            ("patches", list(self.patches)),
             ("validation", [validation.name for validation in self.validation]),
         ):
             if twice := [name for name in names if names.count(name) > 1]:
-                raise ValueError(f"the {what} {twice[0]!r} is listed twice")
+                raise BadValueError(key, f"{twice[0]!r} is listed twice")
 
     def needs(self, validation: Validation) -> Needs:
         needs = Needs().overridden_by(self)

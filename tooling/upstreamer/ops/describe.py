@@ -28,7 +28,13 @@ def describe(context: Context, name: str) -> Described:
     workspace.require_series(name)
     with workspace.in_use(context.say), workspace.lock(name, context.say):
         series = load_series(workspace, name)
-        judgements = _current_judgements(workspace, series)
+        path = workspace.rendered / name / "description.md"
+        try:
+            judgements = _current_judgements(workspace, series)
+        except StaleError:
+            if path.exists():  # so that no script sends what the evidence no longer supports
+                path.replace(path.with_name("description.stale.md"))
+            raise
         places = _places(context, series, judgements)
         read_log = EvidenceStore(workspace, name).read_log
         import_path = series.upstream.import_path
@@ -47,7 +53,6 @@ def describe(context: Context, name: str) -> Described:
         )
         if (excess := len(body) - description.BODY_LIMIT) > 0:
             context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
-        path = workspace.rendered / name / "description.md"
         files.write_atomic(path, body.encode(errors="replace"))
     return Described(path, description.title_and_prose(series, prose)[0], result)
 

@@ -73,7 +73,7 @@ class Checkout:
         heads = {self.repository.find_commit(name) for name in ("HEAD", _BRANCH_REF)}
         for head in sorted(head for head in heads if head and head not in (applied, tip)):
             if source is None or _outline(self.repository, pin, head) != _outline(source, pin, tip):
-                return [*found, "its commits were changed since `apply`"]
+                return [*found, f"HEAD or the branch {BRANCH} is not where `apply` left it"]
         return found
 
     def irreplaceable(self) -> list[str]:

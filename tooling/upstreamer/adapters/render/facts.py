@@ -60,13 +60,18 @@ def gather(
     places: Mapping[str, str],
 ) -> ValidationFacts:
     validation = judgement.validation
-    ran = [run for run in judgement.runs if run.pairs]
+    # A run in which a side did not count must not be credited with ranks or hardware.
+    ran = [
+        run
+        for run in judgement.runs
+        if any("error" not in (pair.before.status, pair.after.status) for pair in run.pairs)
+    ]
     return ValidationFacts(
         validation=validation,
         verdict=judgement.verdict,
         reason=public(judgement.reason, places),
         shows=known_places(" ".join(validation.shows.split()), places),
-        runs=sum(len(run.pairs) for run in ran),
+        runs=max(judgement.before.total, judgement.after.total),
         sides=[_side(name, judgement.tally(name), read_log, places) for name in SIDES],
         ran_on=_ran_on(validation, ran[-1]) if ran else "",
         machines=list(dict.fromkeys(map(_machine, ran))),

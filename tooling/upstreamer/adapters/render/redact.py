@@ -17,7 +17,7 @@ _SYSTEM = ("/dev/", "/proc/", "/sys/")
 def known_places(text: str, places: Mapping[str, str]) -> str:
     """Replace each of the given folders by its public name; an empty name leaves relative paths."""
     for folder in sorted(places, key=len, reverse=True):
-        if folder.strip("/"):
+        if folder.strip("/") and folder in text:
             name = places[folder]
             start = rf"(?:file://|(?<![\w./-])){re.escape(folder)}"
             text = re.sub(rf"{start}/", f"{name}/" if name else "", text)
@@ -28,7 +28,8 @@ def known_places(text: str, places: Mapping[str, str]) -> str:
 def public(text: str, places: Mapping[str, str]) -> str:
     """For logs and messages: also shortens any other absolute path, and drops terminal codes."""
     text = _CONTROL.sub("", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
-    return _ABSOLUTE.sub(_shorten, known_places(without_credentials(text), places))
+    lines = known_places(without_credentials(text), places).split("\n")
+    return "\n".join(_ABSOLUTE.sub(_shorten, line) if "/" in line else line for line in lines)
 
 
 def _shorten(match: re.Match[str]) -> str:

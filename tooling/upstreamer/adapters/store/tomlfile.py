@@ -11,6 +11,7 @@ import msgspec
 
 from upstreamer.base import files, text
 from upstreamer.model.errors import InputError, suggest
+from upstreamer.model.names import BadValueError
 from upstreamer.model.series import FORMAT
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -42,7 +43,7 @@ def load(path: Path, label: str, kind: type[T]) -> T:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        raise fail(*_explain(str(error), data, kind)) from None
+        raise fail(*_explain(error, data, kind)) from None
 
 
 def edit(path: Path, label: str, change: Callable[[Any], None]) -> None:
@@ -109,11 +110,13 @@ def _unknown_keys(
 
 
 def _explain(
-    error: str, data: dict[str, Any], kind: type[msgspec.Struct]
+    error: msgspec.ValidationError, data: dict[str, Any], kind: type[msgspec.Struct]
 ) -> tuple[Where, str, str | None]:
     """Reword msgspec's "Expected `int`, got `str` - at `$.validation[0].ranks`"."""
-    cause, _, position = error.partition(" - at `$")
+    cause, _, position = str(error).partition(" - at `$")
     where = tuple(name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)]", position))
+    if isinstance(error.__cause__, BadValueError):
+        where = (*where, error.__cause__.key)
     keys = [step for step in where if isinstance(step, str)]
     hint = None
     if wrong := re.fullmatch(r"Invalid enum value '(.*)'", cause):

@@ -1,0 +1,77 @@
+import os
+
+import pytest
+
+from support import Index, Upstream, Workspace
+
+_REAL_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def sealed(tmp_path, monkeypatch):
+    """No test sees the user's home, git settings, cache, package index or GPUs."""
+    for name in list(os.environ):
+        if name.startswith(("GIT_", "PIP_", "XDG_")) or name == "PYTHONPATH":
+            monkeypatch.delenv(name)
+    for folder in ("home", "index"):
+        (tmp_path / folder).mkdir()
+    settings = {
+        "HOME": tmp_path / "home",
+        "UPSTREAMER_CACHE": tmp_path / "cache",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": tmp_path / "index",
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+    for role in ("AUTHOR", "COMMITTER"):
+        settings[f"GIT_{role}_NAME"] = "Test Author"
+        settings[f"GIT_{role}_EMAIL"] = "author@example.org"
+        settings[f"GIT_{role}_DATE"] = "2024-03-05T10:00:00+01:00"
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def real_index(sealed, monkeypatch, tmp_path_factory):
+    """The user's pip settings again, and one cache for all tests that download."""
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    for name, value in _REAL_ENVIRONMENT.items():
+        if name.startswith(("PIP_", "XDG_")) or name == "HOME":
+            monkeypatch.setenv(name, value)
+    monkeypatch.setenv("UPSTREAMER_CACHE", str(tmp_path_factory.getbasetemp() / "shared-cache"))
+
+
+@pytest.fixture
+def index(tmp_path):
+    return Index(tmp_path / "index")
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    return Upstream(tmp_path / "upstream")
+
+
+@pytest.fixture
+def empty(tmp_path):
+    """A workspace with nothing in it."""
+    workspace = Workspace(tmp_path / "work space")
+    workspace.ok("init")
+    return workspace
+
+
+@pytest.fixture
+def started(empty, upstream):
+    """A workspace with the series toy/fix, which has no patch yet."""
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    return empty
+
+
+@pytest.fixture
+def ws(started, upstream):
+    """The same with one patch, which turns `toy.FIXED` from False to True."""
+    started.ok("import", "toy/fix", upstream.fix())
+    return started

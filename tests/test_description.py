@@ -1,0 +1,95 @@
+import re
+
+import cmarkgfm
+import pytest
+from cmarkgfm.cmark import Options
+
+from support import write
+from upstreamer.adapters.render.redact import public
+
+
+def html(markdown):
+    return cmarkgfm.github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE)
+
+
+def test_it_has_the_prose_table_failure_logs_hardware_command_and_what_did_not_run(ws, tmp_path):
+    write(ws.series, {"description.md": "# A title\r\n\r\nMy {{ own }} words.\r\n"})
+    ws.add_validation(name="gpu", device="cuda", shows="The stream waits.")
+    body = "print(sys.executable, toy.__file__, os.__file__, os.getcwd(), os.environ['HOME'])\n"
+    ws.validate(body + "assert toy.FIXED or RANK == 0, 'the bug in ' + __file__")
+    text = ws.description()
+    page = html(text)
+    assert text.startswith("# A title\n\nMy {{ own }} words.\n")
+    assert re.search(
+        r"2 ranks on CPU</td>\s*<td>fails .*\s*<td>passes .*\s*<td><strong>fixed", page
+    )
+    assert "fails on rank 1" in text
+    assert "AssertionError: the bug in validation/toy/cpu.py" in page.split("<details>")[0]
+    assert page.count("<summary>Logs") == 2
+    assert re.search(r"Hardware: CPU only.*torch 2\.", text)
+    assert "torch.distributed.run --standalone --nproc-per-node=2 validation/toy/cpu.py" in text
+    assert "The GPU check `gpu` did not run: it needs 2 CUDA devices" in text
+    assert "No expected failure was declared" in text
+    assert tmp_path.name not in text
+    assert not re.search(r"""[\s"']/\w+/""", text)
+
+
+def test_log_text_stays_text_and_a_flood_keeps_the_failure(ws):
+    body = r"""
+        os.write(1, b"```\n</details><script>x</script> \x1b[31m@name\x1b[0m {{ 7 * 7 }} \xff\n")
+        os.write(1, b"noise\n" * 600_000)
+        assert toy.FIXED, "the bug ``` | <b>"
+    """
+    ws.validate(body, ranks=4)
+    text = ws.description()
+    page = html(text)
+    assert len(text) <= 65_536
+    assert "&lt;/details&gt;&lt;script&gt;x&lt;/script&gt; @name {{ 7 * 7 }}" in page
+    assert "AssertionError: the bug ``` | &lt;b&gt;" in page
+    assert page.count("<details>") == page.count("</details>") == 3
+    assert "characters cut" in text
+
+
+def test_a_failed_series_says_so_first(ws):
+    ws.add_validation("assert not toy.FIXED, 'broke it'", shows="It works.")
+    assert ws.run("run").code == 1
+    text = ws.description()
+    assert text.split("\n")[2].startswith("> **Validation failed.**")
+    assert "What it is meant to show: It works." in text
+    assert "After, it fails on ranks 0, 1" in text
+
+
+def test_an_unproven_series_says_so_first_and_names_no_hardware(ws):
+    ws.validate(device="cuda")
+    text = ws.description()
+    assert text.split("\n")[2].startswith("> **Unproven.**")
+    assert "Hardware" not in text
+
+
+def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
+    ws.validate(device="cuda")
+    template = '{% extends "packaged/description.md.j2" %}\n{% block reproduce %}BODY{% endblock %}'
+    write(
+        ws.root, {"templates/description.md.j2": template.replace("BODY", "Ask {{ series.name }}")}
+    )
+    assert ws.description().endswith("Ask toy/fix\n")
+    for broken in ("{{ mistyped }}", "{% if %}"):
+        write(ws.root, {"templates/description.md.j2": template.replace("BODY", broken)})
+        assert "description.md.j2, line 2" in ws.fails(2, "describe", "toy/fix")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('File "/my work/tree/toy/a.py"', 'File "toy/a.py"'),
+        ("in /my work/tree.", "in .."),
+        ("/opt/env/lib/python3.11/site-packages/torch/x.py:3", "site-packages/torch/x.py:3"),
+        ("/usr/lib/python3.11/os.py", "python3.11/os.py"),
+        ("data=/mnt/team/secret/set.bin", "data=.../set.bin"),
+        ("pkg @ file:///srv/wheels/pkg.whl", "pkg @ .../pkg.whl"),
+        ("https://me:token@example.org/a/b", "https://example.org/a/b"),
+        ("a/b/c 1/2/3 x /2 /dev/null </b>", "a/b/c 1/2/3 x /2 /dev/null </b>"),
+    ],
+)
+def test_local_paths_are_removed_and_other_slashes_stay(text, expected):
+    assert public(text, {"/my work/tree": ""}) == expected

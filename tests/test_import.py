@@ -1,0 +1,158 @@
+import pytest
+
+from support import FIXED, git, replace, snapshot, write
+from upstreamer.model.patch import parse_patches
+
+TWINS = "".join(
+    f"def {name}(values):\n" + "".join(f"    {each} = 0\n" for each in "abcxdef") + "\n\n"
+    for name in ("first", "second")
+)
+
+
+def tree(folder, revision="HEAD"):
+    return git(folder, "rev-parse", f"{revision}^{{tree}}")
+
+
+def test_every_kind_of_change_gives_the_same_tree_here_and_through_git_am(empty, upstream):
+    upstream.commit(
+        {"moved": TWINS, "gone": "x\n", "dos": "a\r\nb\r\n", "bin": b"\0\1", "run": "x\n"}
+    )
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    (upstream.path / "run").chmod(0o755)
+    (upstream.path / "link").symlink_to("run")
+    files = {"moved": None, "a b/caf\xe9": TWINS + "x", "gone": None, "dos": "a\r\nc\r\n"}
+    patch = upstream.patch(
+        ({**files, "bin": b"\0\2", "empty": ""}, "One"), ({"run": "-- \n"}, "Two")
+    )
+    assert len(empty.ok("import", "toy/fix", patch).row["imported"]) == 2
+    empty.ok("apply", "toy/fix")
+    assert tree(empty.checkout) == tree(upstream.path, "work")
+    git(upstream.path, "am", "--keep-cr", *sorted(empty.series.glob("*.patch")))
+    assert tree(upstream.path) == tree(upstream.path, "work")
+
+
+def test_author_date_and_an_awkward_message_survive(started, upstream, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "T\xe9st, \xc5uthor")
+    quoted = "diff --git a/README b/README\n--- a/README\n+++ b/README\n@@ -1 +1 @@\n-toy\n+debug"
+    subject = (
+        "[FSDP] A na\xefve subject that is long enough for git to fold it over two whole lines"
+    )
+    message = f"{subject}\n\nFrom here:\n\n{quoted}\n\n---\n>From\n# x\n\nSigned-off-by: T <t@x>"
+    (stored,) = started.ok("import", "toy/fix", upstream.fix(message)).row["imported"]
+    started.ok("apply", "toy/fix")
+    show = ("log", "-1", "--format=%T %an %ae %aI%n%B")
+    assert git(started.checkout, *show) == git(upstream.path, *show, "work")
+    git(upstream.path, "am", stored)
+    assert tree(upstream.path) == tree(upstream.path, "work")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_patch_saved_on_windows_reads_the_same(started, upstream, encoding):
+    patch = upstream.fix()
+    patch.write_bytes(patch.read_text().replace("\n", "\r\n").encode(encoding))
+    started.ok("import", "toy/fix", patch)
+    started.ok("apply", "toy/fix")
+    assert (started.checkout / "toy/__init__.py").read_bytes() == FIXED.encode()
+
+
+def test_an_empty_commit_is_left_out_with_a_note(started, upstream):
+    patch = upstream.patch(({}, "Nothing"), ({"new": "x\n"}, "Something"))
+    row = started.ok("import", "toy/fix", patch).row
+    assert len(row["imported"]) == 1
+    assert "Nothing" in row["notes"][0]
+
+
+def test_series_toml_keeps_its_comments_and_line_ends(ws, upstream):
+    ws.add_validation()
+    replace(ws.toml, '.patch",', '.patch",  # the fix')
+    before = ws.toml.read_text().splitlines()
+    replace(ws.toml, "\n", "\r\n")
+    ws.ok("import", "toy/fix", upstream.patch(({"new": "x\n"}, "More")))
+    after = ws.toml.read_bytes().decode().split("\r\n")
+    assert [line for line in after if line and line not in before] == ['    "0002-more.patch",']
+    assert set(before) <= set(after)
+
+
+def test_an_unlisted_file_is_not_overwritten(started, upstream):
+    write(started.series, {"0001-divide-by-the-size.patch": "mine"})
+    started.ok("import", "toy/fix", upstream.fix())
+    assert (started.series / "0001-divide-by-the-size.patch").read_text() == "mine"
+    assert "does not list 0001" in started.ok("doctor").row["detail"]
+
+
+@pytest.mark.parametrize(
+    ("upstream_has", "lands"),
+    [
+        ("# moved\n" * 10 + TWINS, True),  # first() is now where second() was
+        (TWINS.split("def second")[0], False),
+    ],
+)
+def test_a_hunk_never_lands_in_a_look_alike(empty, upstream, upstream_has, lands):
+    def fixed(text):
+        return "x = 1".join(text.rsplit("x = 0", 1))
+
+    upstream.commit({"twins.py": TWINS})
+    patch = upstream.patch(({"twins.py": fixed(TWINS)}, "Fix second"))
+    upstream.commit({"twins.py": upstream_has})
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    if lands:
+        empty.ok("import", "toy/fix", patch)
+        empty.ok("apply", "toy/fix")
+        assert (empty.checkout / "twins.py").read_text() == fixed(upstream_has)
+    else:
+        assert "belongs in second" in empty.fails(3, "import", "toy/fix", patch)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code", "cause"),
+    [
+        (lambda text: "", 2, "empty"),
+        (lambda text: "<!DOCTYPE html>", 2, "HTML"),
+        (lambda text: text[text.index("diff --git") :], 2, "format-patch"),
+        (lambda text: text[: text.index("+FIXED")], 2, "truncated"),
+        (lambda text: text[: text.index("diff --git a/toy")], 2, "truncated"),
+        (lambda text: text[: text.index("\n---\n")], 2, "truncated"),
+        (lambda text: text.replace("toy/__init__", "../out"), 2, "../out.py"),
+        (lambda text: text.replace("toy/__init__", ".git/x"), 2, ".git"),
+        (lambda text: text.replace("diff --git a/toy", "stray\ndiff --git a/toy"), 2, "stray"),
+        (lambda text: text.replace("FIXED = ", "OTHER = "), 3, "toy/__init__.py"),
+        (lambda text: text.replace("toy/__init__", "toy/absent"), 3, "absent.py does not exist"),
+    ],
+)
+def test_a_bad_file_is_refused_and_none_of_the_files_is_imported(
+    started, upstream, spoil, code, cause
+):
+    good = upstream.patch(({"new": "x\n"}, "Good"))
+    bad = upstream.patch(({"README": "more\n", "toy/__init__.py": FIXED}, "Bad"))
+    bad.write_text(spoil(bad.read_text()))
+    before = snapshot(started.root)
+    assert cause in started.fails(code, "import", "toy/fix", good, bad)
+    assert snapshot(started.root) == before
+
+
+def test_a_patch_cut_off_anywhere_is_refused_or_whole(upstream):
+    data = upstream.patch(({"README": "more\n", "toy/__init__.py": FIXED}, "Fix")).read_bytes()
+    whole = parse_patches(data)
+    accepted = []
+    for length in range(len(data)):
+        try:
+            accepted.append((length, parse_patches(data[:length])))
+        except ValueError:
+            continue
+    assert accepted
+    assert [length for length, patches in accepted if patches != whole] == []
+
+
+def test_a_patch_that_is_already_there_is_refused(ws, upstream):
+    assert "already applied" in ws.fails(2, "import", "toy/fix", upstream.fix())
+
+
+def test_a_setup_patch_needs_a_known_validation_and_must_fit_both_sides(ws, upstream):
+    ws.add_validation()
+    clash = upstream.patch(({"toy/__init__.py": "FIXED = None\n"}, "Clash"))
+    before = snapshot(ws.root)
+    assert "Did you mean 'cpu'" in ws.fails(2, "import", "toy/fix", clash, "--setup", "cpus")
+    assert "after side" in ws.fails(3, "import", "toy/fix", clash, "--setup", "cpu")
+    assert snapshot(ws.root) == before

@@ -1,0 +1,141 @@
+"""The pure rules: verdicts, pooling, blame and exit codes."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from upstreamer.model.blame import find_cause
+from upstreamer.model.errors import Exit, worst
+from upstreamer.model.evidence import Cause, Hardware, Inputs, Pair, Rank, RankError, Run, Side
+from upstreamer.model.pin import Pin
+from upstreamer.model.series import Validation
+from upstreamer.model.verdicts import judge, series_result
+
+CAUSES = {
+    "P": None,
+    "F": Cause("exception", (1,), "ValueError: the bug"),
+    "O": Cause("exception", (1,), "OSError: another thing"),
+    "H": Cause("hang", (0, 1), "hang: not finished at the timeout of 5 s"),
+    "E": Cause("import", (0,), "toy was imported from elsewhere"),
+}
+
+
+def run(letters):
+    """'FP' fails before and passes after; '--' was skipped."""
+    sides = [
+        Side(
+            status={"P": "passed", "E": "error"}.get(each, "failed"), cause=CAUSES[each], tree=tree
+        )
+        for each, tree in zip(letters, "ab", strict=True)
+        if each != "-"
+    ]
+    pin, now = Pin(commit="0" * 40), datetime.now(UTC)
+    return Run(
+        format=1,
+        id=letters,
+        series="toy/fix",
+        validation="cpu",
+        started=now,
+        finished=now,
+        inputs=Inputs(
+            pin=pin, diffs=(), setup=(), settings={}, requirements={}, imports={}, files={}
+        ),
+        hardware=Hardware(system="", cpu="", cores=1),
+        pairs=(Pair(*sides),) if sides else (),
+        skipped=None if sides else "no device",
+    )
+
+
+@pytest.mark.parametrize(
+    ("role", "fails_with", "runs", "verdict"),
+    [
+        ("proof", None, "--", "skipped"),
+        ("proof", None, "EP", "inconclusive"),
+        ("proof", None, "FE", "inconclusive"),
+        ("guard", None, "PE", "inconclusive"),
+        ("proof", None, "PF", "regressed"),
+        ("guard", None, "PH", "regressed"),
+        ("guard", None, "PP", "holds"),
+        ("guard", None, "FP", "inconclusive"),
+        ("guard", None, "FF", "inconclusive"),
+        ("proof", None, "PP", "not-reproduced"),
+        ("proof", "the bug", "OP", "inconclusive"),
+        ("proof", "the bug", "OF", "inconclusive"),
+        ("proof", "the bug", "HP", "inconclusive"),
+        ("proof", None, "HP", "inconclusive"),
+        ("proof", "hang", "HP", "fixed"),
+        ("proof", "the bug", "FO", "still-failing"),
+        ("proof", None, "FH", "still-failing"),
+        ("proof", "^ValueError: the", "FP", "fixed"),
+        ("proof", None, "OP", "fixed"),
+        # Pooled runs, oldest first.
+        ("proof", None, "FF FP FP FP", "still-failing"),
+        ("guard", None, "PF PP PP", "regressed"),
+        ("guard", None, "FP PP", "inconclusive"),
+        ("proof", "the bug", "OP FP", "inconclusive"),
+        ("proof", None, "PP FP", "inconclusive"),
+        ("proof", None, "PP FP FP FP FP", "fixed"),
+        ("proof", None, "EE FP", "fixed"),
+        ("proof", None, "EF FP", "still-failing"),
+        ("proof", None, "FP EE", "inconclusive"),
+        ("proof", None, "FF --", "still-failing"),
+        ("proof", None, "-- FP", "fixed"),
+    ],
+)
+def test_the_first_row_that_fits_decides(role, fails_with, runs, verdict):
+    validation = Validation(name="cpu", script="x.py", ranks=2, role=role, fails_with=fails_with)
+    assert judge(validation, [run(each) for each in runs.split()]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "result"),
+    [
+        ("proof:fixed guard:holds proof:skipped", "proven"),
+        ("proof:skipped guard:holds", "unproven"),
+        ("", "unproven"),
+        ("proof:fixed guard:regressed", "failed"),
+        ("proof:fixed proof:not-reproduced", "failed"),
+        ("proof:skipped guard:inconclusive", "failed"),
+    ],
+)
+def test_a_series_is_proven_only_by_a_fixed_proof_and_nothing_bad(verdicts, result):
+    assert series_result([tuple(each.split(":")) for each in verdicts.split()]) == result
+
+
+@pytest.mark.parametrize(
+    ("codes", "winner"), [([], 0), ([0, 4], 4), ([4, 1], 1), ([1, 3, 4], 3), ([3, 2, 1], 2)]
+)
+def test_exit_codes_win_in_the_order_2_3_1_4(codes, winner):
+    assert worst(map(Exit, codes)) == winner
+
+
+def raised(rank, message, at, **more):
+    error = RankError(type="RuntimeError", message=message, at=at, where=message, **more)
+    return Rank(rank=rank, exit_code=1, seconds=at + 1, error=error)
+
+
+def ended(rank, code, at=1.0):
+    return Rank(rank=rank, exit_code=code, seconds=at)
+
+
+LOST = "[pair.cc:553] Connection closed by peer [127.0.0.1]:1"
+
+
+@pytest.mark.parametrize(
+    ("ranks", "kind", "blamed"),
+    [
+        ([raised(0, LOST, 1), raised(1, "the bug", 2)], "exception", (1,)),
+        ([raised(0, "wrapped", 1, chain=(LOST,)), raised(1, "the bug", 2)], "exception", (1,)),
+        ([raised(0, "later", 2), raised(1, "the bug", 1)], "exception", (1,)),
+        ([raised(0, "the bug", 2), raised(1, "the bug", 1)], "exception", (0, 1)),
+        ([ended(0, -6), raised(1, "the bug", 2)], "exception", (1,)),
+        ([raised(0, LOST, 0.5), ended(1, -11)], "signal", (1,)),
+        ([raised(0, LOST, 0.5), ended(1, 0)], "early-exit", (1,)),
+        ([ended(0, None), ended(1, 3)], "exit", (1,)),
+        ([ended(0, 0), ended(1, None)], "hang", (1,)),
+        ([raised(0, "Timed out waiting 50ms for recv", 1), ended(1, None)], "hang", (0, 1)),
+    ],
+)
+def test_a_peer_that_only_lost_its_connection_is_not_blamed(ranks, kind, blamed):
+    cause = find_cause(ranks, "the timeout")
+    assert (cause.kind, cause.ranks) == (kind, blamed)
