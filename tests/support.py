@@ -131,7 +131,7 @@ class Index:
                 return "{name}-{version}.dist-info"
         """
         project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        contents = {**files, "backend.py": textwrap.dedent(backend), "pyproject.toml": project}
+        contents = {"backend.py": textwrap.dedent(backend), "pyproject.toml": project, **files}
         path = self.path / f"{name}-{version}.tar.gz"
         with tarfile.open(path, "w:gz") as archive:
             for member, text in contents.items():

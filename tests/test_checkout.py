@@ -34,6 +34,11 @@ UNEXPORTED = {
 }
 ASIDE = {
     "a stash": lambda checkout: (edit(checkout), git(checkout, "stash")),
+    "a commit left behind": lambda checkout: (
+        git(checkout, "checkout", "--detach"),
+        commit(checkout),
+        git(checkout, "checkout", "series"),
+    ),
     "a branch": lambda checkout: git(checkout, "branch", "idea"),
     "an ignored file": lambda checkout: write(
         checkout, {".git/info/exclude": "notes\n", "notes": "x"}
@@ -87,9 +92,10 @@ def test_clean_removes_only_what_can_be_rebuilt(ws):
     assert not ws.checkout.exists()
 
 
-def test_clean_keeps_the_checkout_of_a_deleted_series(ws):
+@pytest.mark.parametrize("gone", ["series", "upstream"])
+def test_clean_keeps_a_checkout_whose_source_is_gone(ws, upstream, gone):
     ws.ok("apply", "toy/fix")
-    shutil.rmtree(ws.series)
+    shutil.rmtree(ws.series if gone == "series" else upstream.path)
     assert "could not be rebuilt" in ws.ok("clean").json["kept"][0]["reason"]
 
 
@@ -140,3 +146,15 @@ def test_git_settings_and_an_enclosing_repository_change_nothing(
     assert snapshot(ws.root / ".git") == outer
     assert not (tmp_path / "hooked").exists()
     assert ".upstreamer" not in git(ws.root, "status", "--porcelain")
+
+
+def test_an_upstreams_attributes_do_not_make_a_fresh_checkout_dirty(empty, upstream):
+    upstream.commit({"make.bat": "a\r\n"})
+    write(upstream.path, {".gitattributes": "*.bat text eol=crlf\n"})
+    git(upstream.path, "add", ".gitattributes")
+    git(upstream.path, "commit", "-qm", "Attributes")
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    empty.ok("apply", "toy/fix")
+    (empty.checkout / "make.bat").touch()
+    assert git(empty.checkout, "status", "--porcelain") == ""

@@ -5,7 +5,7 @@ import pytest
 from cmarkgfm.cmark import Options
 
 from support import write
-from upstreamer.adapters.render.redact import public
+from upstreamer.adapters.render.redact import public, without_local_paths
 
 
 def html(markdown):
@@ -66,6 +66,17 @@ def test_an_unproven_series_says_so_first_and_names_no_hardware(ws):
     assert "Hardware" not in text
 
 
+def test_local_paths_and_tokens_are_cut_from_what_the_author_wrote(ws):
+    write(ws.series, {"description.md": "<!-- note -->\n# Title\n\nSee /home/me/job/log.txt"})
+    ws.validate(device="cuda", shows="In /mnt/me/x", env={"HF_TOKEN": "hf_x", "TOKENS": "8"})
+    outcome = ws.ok("describe", "toy/fix")
+    assert (outcome.row["title"], "your prose" in outcome.err) == ("Title", True)
+    text = ws.description()
+    assert "See .../log.txt" in text
+    assert "TOKENS=8" in text
+    assert not re.search("/me/|hf_x", text)
+
+
 def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
     ws.validate(device="cuda")
     template = '{% extends "packaged/description.md.j2" %}\n{% block reproduce %}BODY{% endblock %}'
@@ -73,7 +84,7 @@ def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
         ws.root, {"templates/description.md.j2": template.replace("BODY", "Ask {{ series.name }}")}
     )
     assert ws.description().endswith("Ask toy/fix\n")
-    for broken in ("{{ mistyped }}", "{% if %}"):
+    for broken in ("{{ mistyped }}", "{% if %}", "{{ 1 | code }}"):
         write(ws.root, {"templates/description.md.j2": template.replace("BODY", broken)})
         assert "description.md.j2, line 2" in ws.fails(2, "describe", "toy/fix")
 
@@ -86,6 +97,8 @@ def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
         ("/opt/env/lib/python3.11/site-packages/torch/x.py:3", "site-packages/torch/x.py:3"),
         ("/usr/lib/python3.11/os.py", "python3.11/os.py"),
         ("data=/mnt/team/secret/set.bin", "data=.../set.bin"),
+        ("a->/home/me/a [rank0]/tmp/x/b go.../mnt/x/c", "a->.../a [rank0].../b go....../c"),
+        ("sqlite:////tmp/x/d.db '/home/A B/my data/x.pt'", "sqlite:///.../d.db '.../x.pt'"),
         ("pkg @ file:///srv/wheels/pkg.whl", "pkg @ .../pkg.whl"),
         ("https://me:token@example.org/a/b", "https://example.org/a/b"),
         ("a/b/c 1/2/3 x /2 /dev/null </b>", "a/b/c 1/2/3 x /2 /dev/null </b>"),
@@ -93,3 +106,8 @@ def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
 )
 def test_local_paths_are_removed_and_other_slashes_stay(text, expected):
     assert public(text, {"/my work/tree": ""}) == expected
+
+
+def test_a_script_keeps_what_only_looks_like_a_local_path(tmp_path):
+    script = "#!/usr/bin/env python\nget('/v1/chat/completions', '{}/data.bin')"
+    assert without_local_paths(script.format(tmp_path), {}) == script.format("...")

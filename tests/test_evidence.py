@@ -20,7 +20,7 @@ def proven(ws, tmp_path_factory):
     saved = tmp_path_factory.getbasetemp() / "proven-workspace"
     if not saved.exists():
         write(ws.root, {"validation/toy/helper.py": "X = 1\n", "lib/by_path.py": "Y = 1\n"})
-        prelude = "import helper, runpy, toy\nrunpy.run_path(__file__[:-21] + 'lib/by_path.py')"
+        prelude = "import helper, toy\nexec(open(__file__[:-21] + 'lib/by_path.py').read())"
         body = "print('rank', RANK)\nassert toy.FIXED, 'the bug'"
         assert (
             ws.validate(body, prelude=prelude, fails_with="the bug", shows="Old words.").code == 0

@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 
 from support import FIXED, git, replace, snapshot, write
@@ -156,3 +158,39 @@ def test_a_setup_patch_needs_a_known_validation_and_must_fit_both_sides(ws, upst
     assert "Did you mean 'cpu'" in ws.fails(2, "import", "toy/fix", clash, "--setup", "cpus")
     assert "after side" in ws.fails(3, "import", "toy/fix", clash, "--setup", "cpu")
     assert snapshot(ws.root) == before
+
+
+def test_the_author_is_not_replaced_by_the_sender(started, upstream):
+    patch = upstream.patch(
+        ({"new": "x\n"}, "Add\n\nWhy."), options=["--from=Sender <s@example.org>"]
+    )
+    started.ok("import", "toy/fix", patch)
+    started.ok("apply", "toy/fix")
+    assert git(started.checkout, "log", "-1", "--format=%an: %b") == "Test Author: Why."
+
+
+def test_a_twin_method_is_not_patched_by_a_second_import_or_after_the_pin_is_edited(
+    empty, upstream
+):
+    methods = "class Both:\n" + textwrap.indent(TWINS, "    ")
+    old_pin = upstream.commit({"twins.py": methods})
+    patch = upstream.patch(({"twins.py": methods.replace("x = 0", "x = 1", 1)}, "Fix first"))
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    empty.ok("import", "toy/fix", patch)
+    assert "already applied" in empty.fails(2, "import", "toy/fix", patch)
+
+    swapped = methods.replace("first", "new").replace("second", "first")
+    replace(empty.toml, old_pin, upstream.commit({"twins.py": swapped}))
+    empty.ok("apply", "toy/fix")
+    assert "x = 1" in (empty.checkout / "twins.py").read_text().split("def first")[1]
+
+
+def test_a_twin_function_in_c_is_not_patched(empty, upstream):
+    source = TWINS.replace("def ", "int ").replace(":", " {")
+    upstream.commit({"twins.cu": source})
+    patch = upstream.patch(({"twins.cu": source.replace("x = 0", "x = 1", 1)}, "Fix first"))
+    upstream.commit({"twins.cu": source.replace("a = 0", "a = 9", 1)})
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "main")
+    assert "belongs in first" in empty.fails(3, "import", "toy/fix", patch)

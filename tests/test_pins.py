@@ -165,3 +165,13 @@ def test_a_wheel_goes_under_the_release_prefix(empty, index):
     pin(empty, "1.0")
     empty.ok("apply", "toy/fix")
     assert (empty.checkout / "src/toy/__init__.py").read_text() == BROKEN
+
+
+def test_an_old_hash_does_not_vouch_for_another_version(empty, index):
+    index.wheel("toy", "1.0", TOY)
+    empty.ok("add", "toy", "--pypi", "toy")
+    pin(empty, "1.0")
+    empty.validate(device="cuda")
+    replace(empty.toml, "1.0", "7.7")
+    assert "the pin moved from 1.0 to 7.7" in empty.fails(1, "describe", "toy/fix")
+    assert "cannot download toy-7.7" in empty.fails(4, "validate")

@@ -110,10 +110,27 @@ def test_clean_waits_for_a_run(ws, pids, tmp_path):
         assert toy.FIXED
     """
     ws.add_validation(body)
-    running = ws.spawn("validate")
+    running = ws.spawn("run")
     wait_for(lambda: os.listdir(pids))
     cleaning = ws.spawn("clean", "--cache")
     assert "waiting" in cleaning.stderr.readline()
     go.touch()
     assert finish(running).row["result"] == "proven"
     assert finish(cleaning).code == 0
+
+
+def test_pip_and_what_it_started_end_when_the_command_is_killed(empty, index, pids):
+    slow = f"""
+import os, time
+for pid in (os.getpid(), os.getppid()):
+    open(os.path.join({str(pids)!r}, str(pid)), "w").close()
+time.sleep(600)
+"""
+    index.sdist("toy", "1.0", {"backend.py": slow})
+    empty.ok("add", "toy", "--pypi", "toy")
+    command = empty.spawn("new", "toy/fix", "--pin", "1.0")
+    wait_for(lambda: len(survivors(pids)) == 2)
+    command.kill()
+    finish(command)
+    wait_for(lambda: not survivors(pids))
+    assert cache_entries("downloads") == []

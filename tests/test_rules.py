@@ -15,7 +15,7 @@ CAUSES = {
     "P": None,
     "F": Cause("exception", (1,), "ValueError: the bug"),
     "O": Cause("exception", (1,), "OSError: another thing"),
-    "H": Cause("hang", (0, 1), "hang: not finished at the timeout of 5 s"),
+    "H": Cause("hang", (0, 1), "hang: timeout after 5 s"),
     "E": Cause("import", (0,), "toy was imported from elsewhere"),
 }
 
@@ -109,8 +109,8 @@ def test_exit_codes_win_in_the_order_2_3_1_4(codes, winner):
     assert worst(map(Exit, codes)) == winner
 
 
-def raised(rank, message, at, **more):
-    error = RankError(type="RuntimeError", message=message, at=at, where=message, **more)
+def raised(rank, message, at, kind="RuntimeError", **more):
+    error = RankError(type=kind, message=message, at=at, where=message, **more)
     return Rank(rank=rank, exit_code=1, seconds=at + 1, error=error)
 
 
@@ -125,7 +125,11 @@ LOST = "[pair.cc:553] Connection closed by peer [127.0.0.1]:1"
     ("ranks", "kind", "blamed"),
     [
         ([raised(0, LOST, 1), raised(1, "the bug", 2)], "exception", (1,)),
-        ([raised(0, "wrapped", 1, chain=(LOST,)), raised(1, "the bug", 2)], "exception", (1,)),
+        (
+            [raised(0, "wrapped", 1, chain=(f"RuntimeError: {LOST}",)), raised(1, "the bug", 2)],
+            "exception",
+            (1,),
+        ),
         ([raised(0, "later", 2), raised(1, "the bug", 1)], "exception", (1,)),
         ([raised(0, "the bug", 2), raised(1, "the bug", 1)], "exception", (0, 1)),
         ([ended(0, -6), raised(1, "the bug", 2)], "exception", (1,)),
@@ -133,9 +137,21 @@ LOST = "[pair.cc:553] Connection closed by peer [127.0.0.1]:1"
         ([raised(0, LOST, 0.5), ended(1, 0)], "early-exit", (1,)),
         ([ended(0, None), ended(1, 3)], "exit", (1,)),
         ([ended(0, 0), ended(1, None)], "hang", (1,)),
+        ([raised(0, "Operation timed out!", 1), ended(1, None)], "hang", (0, 1)),
+        ([ended(0, 0), raised(1, "Connection reset by peer", 1, "OSError")], "exception", (1,)),
         ([raised(0, "Timed out waiting 50ms for recv", 1), ended(1, None)], "hang", (0, 1)),
     ],
 )
 def test_a_peer_that_only_lost_its_connection_is_not_blamed(ranks, kind, blamed):
     cause = find_cause(ranks, "the timeout")
     assert (cause.kind, cause.ranks) == (kind, blamed)
+
+
+def test_ranks_that_fail_at_one_line_all_have_their_say_whichever_was_first():
+    def at_one_line(rank, at):
+        error = RankError(type="ValueError", message=f"got {rank}", at=at, where="x.py:1")
+        return Rank(rank=rank, exit_code=1, seconds=at, error=error)
+
+    expected = Cause("exception", (0, 1), "ValueError: got 0\nValueError: got 1")
+    for first in (1.0, 3.0):
+        assert find_cause([at_one_line(0, first), at_one_line(1, 2.0)], None) == expected

@@ -1,6 +1,7 @@
 """What each side runs: its own tree, setup patches, and torchrun's environment."""
 
 import json
+import py_compile
 import subprocess
 import sys
 from pathlib import Path
@@ -72,7 +73,8 @@ def test_a_package_from_elsewhere_is_inconclusive(ws, tmp_path, when):
 
 
 def test_a_script_that_never_imports_the_package_is_inconclusive(ws):
-    validation = ws.validate("pass", prelude="", role="guard").validation
+    body = "importlib.util.find_spec('toy'); exec(compile('', 'generated.py', 'exec'))"
+    validation = ws.validate(body, prelude="import importlib.util", role="guard").validation
     assert validation["verdict"] == "inconclusive"
     assert "imported nothing" in validation["reason"]
 
@@ -137,3 +139,38 @@ def test_a_script_that_changes_during_the_run_does_not_count(ws):
     validation = ws.validate(body, ranks=1).validation
     assert validation["verdict"] == "inconclusive"
     assert "changed during the run" in validation["reason"]
+
+
+def test_a_process_that_the_script_starts_is_watched_too(ws, tmp_path):
+    write(
+        tmp_path,
+        {"site/sitecustomize.py": "import os; os.environ['CUSTOMISED'] = str(os.getpid())"},
+    )
+    child = "import os, toy; assert os.environ['CUSTOMISED'] == str(os.getpid()) and toy.FIXED"
+    write(ws.root, {"validation/toy/child.py": child})
+    body = "subprocess.run([sys.executable, os.path.dirname(__file__) + '/child.py'], check=True)"
+    env = {"PYTHONPATH": str(tmp_path / "site"), "GLOO_SOCKET_IFNAME": "lo"}
+    assert ws.validate(body, prelude="import subprocess", env=env).validation["verdict"] == "fixed"
+    write(ws.root, {"validation/toy/child.py": ""})
+    assert "child.py changed" in ws.fails(1, "describe", "toy/fix")
+
+
+def test_a_helper_behind_a_link_is_an_input_and_its_old_bytecode_is_not_run(ws, tmp_path):
+    helper = tmp_path / "elsewhere/helper.py"
+    write(tmp_path, {"elsewhere/helper.py": "WANT = 0\n"})
+    (ws.root / "validation/toy").symlink_to(helper.parent)
+    py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    helper.write_text("WANT = 1\n")
+    outcome = ws.validate("assert toy.FIXED == helper.WANT", prelude="import helper, toy")
+    assert outcome.validation["verdict"] == "fixed"
+    helper.write_text("WANT = 2\n")
+    assert "validation/toy/helper.py changed" in ws.fails(1, "describe", "toy/fix")
+
+
+def test_writing_or_mending_a_helper_starts_afresh(ws):
+    assert ws.validate(prelude="import toy, helper").validation["verdict"] == "still-failing"
+    write(ws.root, {"validation/toy/helper.py": "def ("})
+    assert "helper.py was added" in ws.fails(1, "describe", "toy/fix")
+    assert ws.run("validate").validation["verdict"] == "still-failing"
+    write(ws.root, {"validation/toy/helper.py": ""})
+    assert ws.run("validate").validation["verdict"] == "fixed"

@@ -1,8 +1,10 @@
 """Every row of the verdict table, on real ranks."""
 
+from pathlib import Path
+
 import pytest
 
-from support import stand_in, write
+from support import replace, stand_in, write
 
 GLOO = "import toy, torch, torch.distributed as dist\ndist.init_process_group('gloo')"
 
@@ -118,10 +120,19 @@ def test_running_again_does_not_erase_a_failure(ws, tmp_path):
     body = f"assert toy.FIXED and os.path.exists({str(tmp_path / 'lucky')!r})"
     assert ws.validate(body).validation["verdict"] == "still-failing"
     (tmp_path / "lucky").touch()
+    replace(ws.toml, 'name = "cpu"', 'name = "renamed"')
     validation = ws.run("validate").validation
     assert validation["verdict"] == "still-failing"
     assert (validation["after"]["failed"], validation["after"]["total"]) == (1, 2)
     assert "fails in 1 of 2 runs" in ws.description()
+
+
+def test_a_later_failure_sets_the_description_aside(ws, monkeypatch):
+    ws.add_validation("assert toy.FIXED and 'UNLUCKY' not in os.environ")
+    description = Path(ws.ok("run").row["description"])
+    monkeypatch.setenv("UNLUCKY", "1")
+    assert ws.run("validate").row["result"] == "failed"
+    assert not description.exists()
 
 
 def test_a_series_with_no_patch_cannot_be_fixed_by_luck(started, tmp_path):
@@ -154,3 +165,27 @@ def test_one_series_failing_does_not_stop_the_others(ws):
     assert outcome.code == 2
     assert (broken["error"]["kind"], fix["result"]) == ("input", "proven")
     assert ws.run("validate", "toy/retired").row["result"] == "unproven"
+
+
+def test_a_side_on_which_unittest_skips_everything_is_no_fix(ws):
+    body = """
+        class Test(unittest.TestCase):
+            @unittest.skipIf(toy.FIXED, "hidden")
+            def test(self):
+                self.fail("the bug")
+        unittest.main()
+    """
+    validation = ws.validate(body, prelude="import toy, unittest").validation
+    assert (validation["verdict"], validation["before"]["status"]) == ("inconclusive", "failed")
+    assert validation["before"]["cause"]["message"] == "AssertionError: the bug"
+    assert validation["after"]["cause"]["kind"] == "no-test"
+
+
+def test_a_device_that_no_rank_used_is_not_credited(ws, monkeypatch, tmp_path):
+    stand_in(monkeypatch, tmp_path, "neuron-ls", """echo '[{"nc_count": 2}]'""")
+    validation = ws.validate(device="neuron").validation
+    assert (validation["verdict"], validation["after"]["cause"]["kind"]) == (
+        "inconclusive",
+        "device",
+    )
+    assert "Neuron" not in ws.description()

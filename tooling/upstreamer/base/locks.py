@@ -9,6 +9,7 @@ from upstreamer.model.errors import UnavailableError
 
 Say = Callable[[str], None]
 _PATIENCE = 1.0  # seconds before the user is told of the wait
+_shared: set[Path] = set()  # what this process holds through `in_use`
 
 # filelock is imported where it is used: it takes longer to load than `status` takes to run.
 
@@ -45,13 +46,18 @@ def in_use(path: Path, what: str, say: Say, *, alone: bool) -> Iterator[None]:
     """Many commands may hold this at once, unless one holds it `alone` to remove things."""
     from filelock import ReadWriteLock
 
+    if path in _shared and not alone:  # taking it again would queue behind a waiting `clean`
+        yield
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         lock = ReadWriteLock(path, is_singleton=False)
         _acquire(lock.acquire_write if alone else lock.acquire_read, what, say)
     except sqlite3.Error as error:
         raise UnavailableError(f"cannot lock {what} through {path}: {error}") from None
+    _shared.add(path)
     try:
         yield
     finally:
+        _shared.discard(path)
         lock.close()

@@ -1,5 +1,6 @@
 """The command line's entry: signals, and turning every ending into output and an exit code."""
 
+import io
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from upstreamer import __version__
 from upstreamer.cli import series_commands, validation_commands, workspace_commands
 from upstreamer.cli.options import common_options
 from upstreamer.cli.session import Session
-from upstreamer.model.errors import UpstreamerError, UsageError, from_os_error, suggest
+from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error, suggest
 
 _CLEAN_UP_SECONDS = 20
 
@@ -111,8 +112,14 @@ def entry() -> NoReturn:
 
     for each in stopping:
         signal.signal(each, interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the locale may be ASCII or Latin-1
     try:
         sys.exit(main(sys.argv[1:]))
-    except BrokenPipeError:  # as under `| head`
+    except OSError as error:  # the output itself cannot be written
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        if isinstance(error, BrokenPipeError):  # as under `| head`
+            sys.exit(128 + signal.SIGPIPE)
+        click.echo(f"error: cannot write the output: {error.strerror}", err=True)
+        sys.exit(Exit.UNAVAILABLE)

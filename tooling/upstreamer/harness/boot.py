@@ -9,10 +9,16 @@ import os
 import sys
 import types
 
-if __name__ == "__main__":
-    here = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+_HERE = os.path.dirname(os.path.realpath(__file__))
+
+
+def load(name: str) -> types.ModuleType:
     package = types.ModuleType("_upstreamer_harness")
-    package.__path__ = [here]
-    sys.modules[package.__name__] = package
-    importlib.import_module(f"{package.__name__}.{sys.argv[1]}").main(*sys.argv[2:])
+    package.__path__ = [_HERE]
+    sys.modules.setdefault(package.__name__, package)
+    return importlib.import_module(f"{package.__name__}.{name}")
+
+
+if __name__ == "__main__":
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _HERE]
+    load(sys.argv[1]).main(*sys.argv[2:])

@@ -5,9 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import PurePath
 from types import CodeType, ModuleType
 
-from .protocol import Events, Job, is_within, source_digest
+from .protocol import ABSENT, Events, Job, is_within, source_digest
 
 
 class ImportWatch:
@@ -20,6 +21,12 @@ class ImportWatch:
         # A workspace can hold a virtual environment, or lie inside one.
         folders = map(os.path.realpath, (sys.prefix, sys.base_prefix, *job["not_helpers"]))
         self._not_helpers = [each for each in folders if is_within(each, self._workspace)]
+        # The script's folders may be links that lead out of the workspace.
+        parents = PurePath(job["script"]).relative_to(self._workspace).parents
+        self._folders = [
+            (os.path.realpath(self._workspace / parent), str(parent))
+            for parent in reversed(parents)
+        ]
         self._reported: set[tuple[object, ...]] = set()
 
     def install(self) -> None:
@@ -54,32 +61,58 @@ class ImportWatch:
     def _found(self, name: str, origin: str) -> None:
         package = name.partition(".")[0]
         own = is_within(os.path.realpath(origin), self._tree)
+        if own and origin.endswith(".so"):  # compiled code runs with no `exec` event
+            self._once("tree")
         if (package, own) not in self._reported:
             self._reported.add((package, own))
             self._events.add("import", package=package, origin=origin, own=own)
 
+    def note_absent(self, module: str) -> None:
+        """The run depends on a helper's being missing, and is stale once that is written."""
+        for folder in sys.path:
+            stem = os.path.join(folder, *module.split("."))
+            for path in (f"{stem}.py", os.path.join(stem, "__init__.py")):
+                if not os.path.exists(path) and (name := self._helper_name(path)):
+                    self._once("file", path=name, sha256=ABSENT)
+
     def _audit(self, event: str, arguments: tuple[object, ...]) -> None:
-        # Unlike a finder, this also sees files that are loaded by their path.
+        # Unlike a finder, this also sees files that are loaded by their path, or fail to compile.
         if event == "exec" and isinstance(code := arguments[0], CodeType):
             self.modules_run += 1
-            if not code.co_filename.startswith("<"):
-                with contextlib.suppress(OSError, ValueError):
-                    self._ran(os.path.abspath(code.co_filename))
+            self._ran(code.co_filename)
+        elif event == "compile" and isinstance(filename := arguments[1], str):
+            self._ran(filename)
+        elif event == "open" and isinstance(path := arguments[0], str):
+            # Bytecode passes for current after a same-size edit within a second. Python reads
+            # the source instead when it cannot open that.
+            if path.endswith(".pyc") and "__pycache__" in path and self._helper_name(path):
+                raise FileNotFoundError(path)
+            if path.endswith(".py") and arguments[1] == "r" and self._helper_name(path):
+                self._ran(path)  # as in exec(open(path).read())
 
-    def _ran(self, path: str) -> None:
-        if is_within(path, self._tree):
-            self._once("tree")
-            return
-        if not is_within(path, self._workspace):
-            path = os.path.realpath(path)
-        if (
-            is_within(path, self._workspace)
-            and not any(is_within(path, folder) for folder in self._not_helpers)
-            and "site-packages" not in os.path.relpath(path, self._workspace).split(os.sep)
-        ):
-            with open(path, "rb") as file:
-                digest = source_digest(file.read())
-            self._once("file", path=os.path.relpath(path, self._workspace), sha256=digest)
+    def _ran(self, filename: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if filename.startswith("<") or not os.path.isfile(filename):
+                return
+            if is_within(os.path.abspath(filename), self._tree):
+                self._once("tree")
+            elif name := self._helper_name(filename):
+                # By descriptor, so that this does not come back here as an `open` event.
+                with open(os.open(filename, os.O_RDONLY), "rb") as file:
+                    self._once("file", path=name, sha256=source_digest(file.read()))
+
+    def _helper_name(self, path: str) -> str | None:
+        """A file's path in the workspace, if it is one of the user's own there."""
+        path = os.path.abspath(path)
+        if "/site-packages/" in path.removeprefix(self._workspace):
+            return None
+        for candidate in (path, os.path.realpath(path)):
+            for folder, name in self._folders:
+                if is_within(candidate, folder):
+                    if any(is_within(candidate, each) for each in self._not_helpers):
+                        return None
+                    return os.path.normpath(os.path.join(name, os.path.relpath(candidate, folder)))
+        return None
 
     def _once(self, event: str, **fields: object) -> None:
         if (key := (event, *fields.values())) not in self._reported:

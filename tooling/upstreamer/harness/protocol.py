@@ -6,6 +6,7 @@ import os
 from typing import Any, TypedDict
 
 BOOT = os.path.join(os.path.dirname(os.path.realpath(__file__)), "boot.py")
+ABSENT = ""  # in place of the hash of a helper that a script looked for in vain
 
 
 class SideJob(TypedDict):

@@ -1,12 +1,10 @@
 """One rank: runs the script as `python script.py` would, and reports how it ended."""
 
-import contextlib
 import faulthandler
-import json
 import os
+import re
 import signal
 import sys
-import threading
 import time
 import traceback
 from pathlib import Path
@@ -14,8 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from . import reaper
-from .imports import ImportWatch
-from .protocol import Events, Job, SideJob
+from .watch import Watch
 
 STACK_SIGNAL = signal.SIGRTMIN + 7  # one that no training code uses
 _TEXT_LIMIT = 20_000
@@ -23,18 +20,15 @@ _TEXT_LIMIT = 20_000
 
 def main(job_file: str, side_index: str, supervisor: str) -> None:
     reaper.die_with_parent(int(supervisor), signal.SIGKILL)
-    job: Job = json.loads(Path(job_file).read_bytes())
-    side: SideJob = job["sides"][int(side_index)]
-    events = Events(side["folder"], int(os.environ["RANK"]))
+    watch = Watch(job_file, int(side_index), int(os.environ["RANK"]))
+    job, side, events = watch.job, watch.side, watch.events
     os.dup2(1, 2)  # one log, in the order written
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
     os.chdir(side["tree"])
     _set_import_path(side["import_path"], job["script"])
-    watch = ImportWatch(job, side["tree"], events)
-    watch.install()
-    if job["stall"] is not None:
-        threading.Thread(target=_pulse, args=(watch, events), daemon=True).start()
+    watch.start()
+    watch.extend_to_children()
     events.add("started")
 
     pid = os.getpid()
@@ -45,14 +39,16 @@ def main(job_file: str, side_index: str, supervisor: str) -> None:
         _drop_harness_frames(error)
         if os.getpid() == pid and not clean_exit:  # a forked child's end is not the rank's
             events.add("error", **_describe(error))
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            watch.imports.note_absent(error.name)
+        if _unittest_ran_nothing(error):
+            events.add("no-test")
         if isinstance(error, SystemExit):
             raise
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
     finally:
-        watch.scan()
-        cuda = sys.modules.get("torch.cuda")
-        events.add("finished", cuda=bool(cuda and cuda.is_initialized()), backends=_backends())
+        watch.finish()
 
 
 def _set_import_path(roots: list[str], script: str) -> None:
@@ -73,6 +69,23 @@ def _drop_harness_frames(error: BaseException) -> None:
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
     error.__traceback__ = frames
+
+
+def _unittest_result(error: BaseException) -> Any:
+    """The result of `unittest.main()`, if this is its exit."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not frames or frames[-1].f_globals.get("__name__") != "unittest.main":
+        return None
+    return getattr(frames[-1].f_locals.get("self"), "result", None)
+
+
+def _unittest_ran_nothing(error: BaseException) -> bool:
+    result = _unittest_result(error)
+    if result is None or not result.wasSuccessful():
+        return False
+    # Skipped subtests and classes are listed too, but are not counted as run.
+    skipped = [test for test, _ in result.skipped if type(test).__module__[:9] != "unittest."]
+    return bool(result.testsRun <= len(skipped) + len(result.expectedFailures))
 
 
 def _type_and_message(error: BaseException) -> tuple[str, str]:
@@ -96,47 +109,18 @@ def _describe(error: BaseException) -> dict[str, object]:
     while link and (link := link.__cause__ or link.__context__) and len(chain) < 10:
         chain.append(": ".join(_type_and_message(link)))
     frames = traceback.extract_tb(error.__traceback__)
+    stack = "".join(frames.format())
     kind, message = _type_and_message(error)
+    if (result := _unittest_result(error)) and (failed := result.errors + result.failures):
+        # The exit says only "True". The first failing test says why, below its indented frames.
+        report = failed[0][1].rpartition("Traceback (most recent call last):\n")[2]
+        stack, *last = re.split(r"^(?=\S)", report, maxsplit=1, flags=re.M)
+        kind, _, message = _storable("".join(last).strip()[:_TEXT_LIMIT]).partition(": ")
     return {
         "type": kind,
         "message": message,
         "at": at,
         "where": _storable(f"{frames[-1].filename}:{frames[-1].lineno}") if frames else "",
-        "traceback": _storable("".join(frames.format())[-_TEXT_LIMIT:]),
+        "traceback": _storable(stack[-_TEXT_LIMIT:]),
         "chain": chain,
     }
-
-
-def _pulse(watch: ImportWatch, events: Events) -> None:
-    """Touch a file whenever a collective has finished, or a slow import has moved on."""
-    last: object = None
-    while True:
-        if (now := (watch.modules_run, _finished_collectives())) != last:
-            last = now
-            with contextlib.suppress(OSError):
-                Path(events.pulse).touch()
-        time.sleep(0.1)
-
-
-def _flight_records(with_collectives: bool) -> list[dict[str, Any]]:
-    """What torch's Flight Recorder holds. Its interface is private, so any of it may be absent."""
-    c10d = sys.modules.get("torch._C._distributed_c10d")
-    records = []
-    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
-            records.append(json.loads(getattr(c10d, name)(with_collectives, False)))
-    return records
-
-
-def _finished_collectives() -> list[object]:
-    groups = (
-        each for record in _flight_records(False) for each in record.get("pg_status", {}).values()
-    )
-    return [group.get("last_completed_collective") for group in groups]
-
-
-def _backends() -> list[str]:
-    """Those that carried a collective, from names such as `gloo:all_reduce`."""
-    entries = (each for record in _flight_records(True) for each in record.get("entries", ()))
-    names = (entry.get("profiling_name", "") for entry in entries)
-    return sorted({name.partition(":")[0] for name in names if ":" in name})

@@ -22,11 +22,6 @@ def die_with_parent(parent: int, how: signal.Signals) -> None:
         raise SystemExit("the process that started this one is gone")
 
 
-def adopt_orphans() -> None:
-    """Keep daemonised grandchildren among this process's descendants."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
 def _read_all(name: str) -> Iterator[tuple[int, bytes]]:
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError), open(f"/proc/{entry}/{name}", "rb") as file:
@@ -67,3 +62,21 @@ def kill_all(find: Callable[[], list[int]]) -> None:
     while (pids := find()) and time.monotonic() < deadline:
         send(pids, signal.SIGKILL)
         time.sleep(0.01)
+
+
+def kill_descendants() -> None:
+    kill_all(lambda: descendants(os.getpid()))
+
+
+def stand_guard(parent: int) -> None:
+    """From now on, a signal or the parent's death ends this process and all below it."""
+
+    def abandon(number: int, _frame: object) -> None:
+        kill_descendants()
+        os._exit(128 + number)
+
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # keeps daemonised grandchildren among the descendants
+    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if each == signal.SIGTERM or signal.getsignal(each) != signal.SIG_IGN:
+            signal.signal(each, abandon)
+    die_with_parent(parent, signal.SIGTERM)

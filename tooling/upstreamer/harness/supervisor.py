@@ -25,12 +25,9 @@ _GRACE_SECONDS = 3.0
 
 
 def main(job_file: str, launcher: str) -> None:
-    reaper.adopt_orphans()
-    # The default handlers would end this process without ending the ranks.
+    reaper.stand_guard(int(launcher))
+    # Otherwise torch replaces those signal handlers with its own.
     os.environ["TORCHELASTIC_SIGNALS_TO_HANDLE"] = "SIGQUIT"
-    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(each, _abandon)
-    reaper.die_with_parent(int(launcher), signal.SIGTERM)
     job: Job = json.loads(Path(job_file).read_bytes())
     try:
         host = _describe_host(job)
@@ -41,16 +38,7 @@ def main(job_file: str, launcher: str) -> None:
             _report("starting", side=side["name"])
             _report("side", side=side["name"], **_run_side(job, job_file, index))
     finally:
-        _kill_descendants()
-
-
-def _abandon(number: int, _frame: object) -> None:
-    _kill_descendants()
-    os._exit(128 + number)
-
-
-def _kill_descendants() -> None:
-    reaper.kill_all(lambda: reaper.descendants(os.getpid()))
+        reaper.kill_descendants()
 
 
 def _report(event: str, **fields: object) -> None:
@@ -108,7 +96,7 @@ def _run_side(job: Job, job_file: str, index: int) -> dict[str, object]:
     # Read before killing, since the teardown gives the survivors errors of its own making.
     errors = [next(iter(each.read("error")), None) for each in events]
     reaper.send([processes[rank].pid for rank in ranks if rank not in ended], signal.SIGSTOP)
-    _kill_descendants()
+    reaper.kill_descendants()
     context.close()
     del store
     reports = [
@@ -127,7 +115,10 @@ def _run_side(job: Job, job_file: str, index: int) -> dict[str, object]:
 def _watch(
     job: Job, processes: list[Any], events: list[Events], signs_of_life: list[str], started: float
 ) -> tuple[dict[int, float], str | None]:
-    """When each rank that ended did so, and the limit that was reached, if any."""
+    """When each rank that ended did so, and the limit that was reached, if any.
+
+    `fails_with` is matched against that text, so it holds no word that an error might.
+    """
     ended: dict[int, float] = {}
     failed_at: float | None = None
     moved_at, last_signs = 0.0, None
@@ -150,9 +141,9 @@ def _watch(
             if now - failed_at > _GRACE_SECONDS:
                 return ended, None
         elif now > job["timeout"]:
-            return ended, f"not finished at the timeout of {job['timeout']:g} s"
+            return ended, f"timeout after {job['timeout']:g} s"
         elif job["stall"] is not None and now - moved_at > job["stall"]:
-            return ended, f"stalled, with no output and no collective for {job['stall']:g} s"
+            return ended, f"stalled for {job['stall']:g} s"
         time.sleep(0.03)
 
 
@@ -169,7 +160,7 @@ def _rank_environment(job: Job, side: SideJob, rank: int, port: int, run_id: str
     if job["ranks"] > 1:
         defaults["OMP_NUM_THREADS"] = "1"
     env = {key: os.environ.get(key, value) for key, value in defaults.items()}
-    env.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", **job["env"])
+    env.update({"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **job["env"]})
     inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     env.update(
         dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),

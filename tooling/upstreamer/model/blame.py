@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 from upstreamer.model.evidence import Cause, Rank
 
+_FROM_TORCH = ("RuntimeError", "torch.")
 _PEER_LOST = re.compile(
     r"Connection (closed|reset) by peer|Connection was likely closed|ncclRemoteError"
     r"|remote process exited|gloo.*(Broken pipe|Socket closed|Connection refused)"
 )
 _GAVE_UP_WAITING = re.compile(
     r"Timed out waiting \d+ms for (recv|send)|collective operation timeout|wait timeout after \d+"
-    r"|failed to pass monitoredBarrier|Application timeout caused pair closure"
+    r"|failed to pass monitoredBarrier|Application timeout caused pair closure|Operation timed out!"
 )
 
 
@@ -30,16 +31,17 @@ def find_cause(ranks: Sequence[Rank], hang: str | None) -> Cause | None:
     bereft = [rank for rank in failed if _says(rank, _PEER_LOST)]
     if own := [rank for rank in failed if rank not in waited and rank not in bereft]:
         alike = [rank for rank in own if _signature(rank) == _signature(own[0])]
-        return Cause(_kind(own[0]), _numbers(alike), _message(own[0]))
+        # In the order of the ranks, so that the text does not depend on which was quicker.
+        messages = dict.fromkeys(map(_message, sorted(alike, key=lambda rank: rank.rank)))
+        return Cause(_kind(own[0]), _numbers(alike), "\n".join(messages))
 
     running = [rank for rank in ranks if rank.exit_code is None and not rank.error]
     if waited:
-        message = f"hang: a rank gave up waiting: {_message(waited[0])}"
+        message = f"hang: {_message(waited[0])}"
         return Cause("hang", _numbers([*waited, *running]), message)
     if bereft:
         if left := [rank for rank in ranks if rank.passed]:
-            message = "exited with code 0 while other ranks still needed it"
-            return Cause("early-exit", _numbers(left), message)
+            return Cause("early-exit", _numbers(left), "early exit with code 0")
         return Cause("exception", _numbers(bereft), _message(bereft[0]))
     if running:
         return Cause("hang", _numbers(running), f"hang: {hang}")
@@ -48,7 +50,7 @@ def find_cause(ranks: Sequence[Rank], hang: str | None) -> Cause | None:
 
 def _says(rank: Rank, pattern: re.Pattern[str]) -> bool:
     texts = (rank.error.text, *rank.error.chain) if rank.error else ()
-    return any(pattern.search(text) for text in texts)
+    return any(text.startswith(_FROM_TORCH) and pattern.search(text) for text in texts)
 
 
 def _aborted(rank: Rank) -> bool:

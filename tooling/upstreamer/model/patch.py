@@ -17,7 +17,7 @@ _FORMAT_HEADER = "X-Upstreamer-Format"
 _MAIL_START = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001\n(?=From: )", re.M)
 _AFTER_STAT = re.compile(rb"^ (\d+) files? changed(.*)\n(?: .*\n)*\n(?=diff --git )", re.M)
 _TRAILER = re.compile(
-    rb"\n*((base-commit|prerequisite-patch-id): \w+\n+)*(?P<signed>-- ?\n.*)?", re.S
+    rb"\s*((base-commit|prerequisite-patch-id): \w+\n+)*(?P<signed>-- ?\n.*)?", re.S
 )
 # Message lines that `git am` would take for the end of the message get one more '>' when stored.
 _AMBIGUOUS = r">*(?:From |---|diff -|Index: )"
@@ -89,6 +89,9 @@ def _parse_mail(mail: bytes) -> Patch:
     if stored:
         body = re.sub(rf"^>(?={_AMBIGUOUS})", "", body, flags=re.M)
     sender = re.fullmatch(r"(.*?)\s*<([^<>]*)>\s*", _header(headers, "From", stored))
+    # `format-patch --from` puts the sender in the header, and the author at the top of the body.
+    if not stored and (author_line := re.match(r"From: (.+?) <([^<>\s]+@[^<>\s]+)>(\n\n|$)", body)):
+        sender, body = author_line, body[author_line.end() :]
     if not sender or not sender[1].strip():
         raise ValueError(f"the author must be 'Name <address>', not {headers['From']!r}")
     subject = re.sub(r"^\[[^]]*\bPATCH\b[^]]*\]\s*", "", _header(headers, "Subject", stored))

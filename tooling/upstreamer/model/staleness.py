@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from upstreamer.harness.protocol import ABSENT
 from upstreamer.model.evidence import Hashed, Inputs
 
 
 def changes(recorded: Inputs, now: Inputs) -> list[str]:
     """Empty if the run is current. `now.files` must cover every file that the run recorded."""
     found: list[str] = []
-    if recorded.pin.identity != now.pin.identity:
+    if (recorded.pin.identity, recorded.pin.file) != (now.pin.identity, now.pin.file):
         same_label = recorded.pin.label == now.pin.label
         found.append(
-            "the pin's hash changed"
+            "the pin's file or hash changed"
             if same_label
             else f"the pin moved from {recorded.pin.label} to {now.pin.label}"
         )
@@ -26,9 +27,10 @@ def changes(recorded: Inputs, now: Inputs) -> list[str]:
         if keys := _differing(old, new):
             found.append(f"{what} changed ({', '.join(keys)})")
     for path, digest in recorded.files.items():
-        if now.files.get(path) != digest:
+        if now.files.get(path, ABSENT) != digest:
             what = "script" if path == recorded.settings.get("script") else "helper"
-            found.append(f"the {what} {path} {'changed' if path in now.files else 'is gone'}")
+            how = "changed" if path in now.files else "is gone"
+            found.append(f"the {what} {path} {'was added' if digest == ABSENT else how}")
     return found
 
 

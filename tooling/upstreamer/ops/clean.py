@@ -7,6 +7,7 @@ from pathlib import Path
 from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import load_series
+from upstreamer.adapters.store.workspace import is_local_path
 from upstreamer.base import files
 from upstreamer.model.errors import InputError, UpstreamerError, suggest
 from upstreamer.ops.context import Context
@@ -76,7 +77,10 @@ def prune(context: Context, run_ids: Sequence[str], *, dry_run: bool) -> Cleaned
 
 def _reason_to_keep(context: Context, name: str, checkout: Checkout) -> str | None:
     try:
-        load_series(context.workspace, name)
+        series = load_series(context.workspace, name)
     except UpstreamerError as error:
         return f"it could not be rebuilt: {error.message}"
+    url = context.workspace.git_url(series.upstream)
+    if not series.settings.pin.file and url and is_local_path(url) and not Path(url).exists():
+        return f"it could not be rebuilt: {url} is gone"
     return "; ".join(checkout.irreplaceable()) or None

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from upstreamer.adapters.render import description, facts
-from upstreamer.adapters.render.redact import public
+from upstreamer.adapters.render.redact import without_local_paths
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series
 from upstreamer.adapters.store.workspace import Workspace, is_local_path
-from upstreamer.base import files
+from upstreamer.harness.protocol import ABSENT
 from upstreamer.model.errors import NoEvidenceError, StaleError
 from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops.context import Context
@@ -28,12 +28,10 @@ def describe(context: Context, name: str) -> Described:
     workspace.require_series(name)
     with workspace.in_use(context.say), workspace.lock(name, context.say):
         series = load_series(workspace, name)
-        path = workspace.rendered / name / "description.md"
         try:
             judgements = _current_judgements(workspace, series)
         except StaleError:
-            if path.exists():  # so that no script sends what the evidence no longer supports
-                path.replace(path.with_name("description.stale.md"))
+            workspace.set_description_aside(name)
             raise
         places = _places(context, series, judgements)
         read_log = EvidenceStore(workspace, name).read_log
@@ -45,15 +43,17 @@ def describe(context: Context, name: str) -> Described:
             for each in judgements
         ]
         prose, result = load_prose(workspace, series), result_of(judgements)
-        sources = {
-            path: public(text, places) for path, text in _sources(workspace, judgements).items()
-        }
+        sources = _sources(workspace, judgements)
+        commands = "\n".join(line for each in validations for line in (*each.install, each.command))
+        for what, text in {"your prose": prose, "the commands": commands, **sources}.items():
+            if without_local_paths(text, places) != text:
+                context.say(f"note: local paths or credentials were cut from {what}")
         body = description.render(
             workspace.templates, series, prose, result, validations, sources, places
         )
         if (excess := len(body) - description.BODY_LIMIT) > 0:
             context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
-        files.write_atomic(path, body.encode(errors="replace"))
+        path = workspace.write_description(name, body)
     return Described(path, description.title_and_prose(series, prose)[0], result)
 
 
@@ -92,8 +92,10 @@ def _places(context: Context, series: StoredSeries, judgements: list[Judgement])
 
 def _sources(workspace: Workspace, judgements: list[Judgement]) -> dict[str, str]:
     """The scripts and helpers, which a reviewer needs in order to repeat a run."""
-    paths = (path for each in judgements for run in each.runs for path in run.inputs.files)
+    recorded = (run.inputs.files for each in judgements for run in each.runs)
     return {
         path: (workspace.root / path).read_text("utf-8-sig", errors="replace")
-        for path in dict.fromkeys(paths)
+        for path in dict.fromkeys(
+            path for each in recorded for path in each if each[path] != ABSENT
+        )
     }

@@ -15,6 +15,7 @@ from upstreamer.adapters.launch.sides import Observed, read_side, unusable
 from upstreamer.adapters.store.evidence import EvidenceStore, new_run_id
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
+from upstreamer.harness.protocol import ABSENT
 from upstreamer.model.errors import ConflictError
 from upstreamer.model.evidence import Cause, Pair, Run
 from upstreamer.model.series import FORMAT, Validation
@@ -124,7 +125,7 @@ class Recorder:
         seen = set(run.inputs.files.items())
         seen.update(*(each.workspace_files() for each in observed.values()))
         now = digests(self.context.workspace, dict(seen))
-        if edited := sorted(path for path, digest in seen if now.get(path) != digest):
+        if edited := sorted(path for path, digest in seen if now.get(path, ABSENT) != digest):
             cause = Cause("changed", (), f"{edited[0]} changed during the run")
             sides = [replace(side, status="error", cause=cause) for side in sides]
         return replace(

@@ -20,11 +20,12 @@ class Ran:
 
 
 def run(context: Context, name: str, where: Where, *, ignore_checkout: bool = False) -> Ran:
-    checkout = None if ignore_checkout else apply(context, name).checkout
-    validated = validate(context, name, where, "patches" if ignore_checkout else None)
-    if not validated.judgements:
-        return Ran(checkout, validated, None, None)
-    try:
-        return Ran(checkout, validated, describe(context, name).path, None)
-    except UpstreamerError as error:
-        return Ran(checkout, validated, None, error)
+    with context.working():
+        checkout = None if ignore_checkout else apply(context, name).checkout
+        validated = validate(context, name, where, "patches" if ignore_checkout else None)
+        if not validated.judgements:
+            return Ran(checkout, validated, None, None)
+        try:
+            return Ran(checkout, validated, describe(context, name).path, None)
+        except UpstreamerError as error:
+            return Ran(checkout, validated, None, error)

@@ -23,6 +23,7 @@ from upstreamer.model.verdicts import Judgement, Result, judge, result_of
 
 # `shows` is prose. The others are recorded by content, in other fields of the inputs.
 _NOT_SETTINGS = {"name", "shows", "setup", *Needs.__struct_fields__}
+_JUDGED_BY = ("role", "fails_with", "device")
 _IMPORT_SETTINGS = ("import_path", "packages", "release_prefix")
 
 
@@ -68,21 +69,20 @@ def current_result(found: Sequence[Standing]) -> Result | None:
 
 
 def _standing(
-    workspace: Workspace, series: StoredSeries, validation: Validation, every: list[Run]
+    workspace: Workspace, series: StoredSeries, validation: Validation, runs: list[Run]
 ) -> Standing:
-    runs = [run for run in every if run.validation == validation.name]
-    if not runs:
-        return Standing(validation, None, [])
-    helpers = {path for run in runs for path in run.inputs.files}
-    now = structs.replace(
-        inputs_of(workspace, series, validation), files=digests(workspace, helpers)
-    )
+    helpers = digests(workspace, {path for run in runs for path in run.inputs.files})
+    now = structs.replace(inputs_of(workspace, series, validation), files=helpers)
+    # Whatever their name was, or renaming a validation would erase its failures.
     if current := [run for run in runs if not changes(run.inputs, now)]:
         return Standing(validation, judge(validation, current), [])
-    last = runs[-1].inputs
-    alike = [run for run in runs if not changes(run.inputs, last)]
+    last = next((run.inputs for run in reversed(runs) if run.validation == validation.name), None)
+    if last is None:
+        return Standing(validation, None, [])
     # Judged by the settings that those runs had, not by today's.
-    as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
+    then = {**_defaults(Validation), **last.settings}
+    as_then = structs.replace(validation, **{key: then[key] for key in _JUDGED_BY})
+    alike = [run for run in runs if not changes(run.inputs, last)]
     return Standing(validation, judge(as_then, alike), changes(last, now))
 
 

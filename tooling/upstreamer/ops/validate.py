@@ -13,7 +13,7 @@ from upstreamer.ops import trees
 from upstreamer.ops.apply import refuse_unexported
 from upstreamer.ops.context import Context
 from upstreamer.ops.record import Recorder, Where
-from upstreamer.ops.standing import standings
+from upstreamer.ops.standing import current_result, standings
 
 Source = Literal["patches", "checkout"]
 
@@ -33,6 +33,9 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
             series = load_series(workspace, name)
             check_scripts(workspace, series)
             built = trees.build(context, series)
+            stored, earlier = series, current_result(standings(workspace, series))
+            if earlier is None:
+                workspace.set_description_aside(name)
             checkout = Checkout(workspace.checkouts / name)
             if use == "checkout":
                 series, built = _from_checkout(checkout, series, built)
@@ -44,6 +47,8 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
             Recorder(context, series, built, validation, where).record()
             for validation in series.settings.validation
         ]
+        if earlier != current_result(standings(workspace, stored)):
+            workspace.set_description_aside(name)
         found = standings(workspace, series)
     if changed := [change for each in found for change in each.changed]:
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")

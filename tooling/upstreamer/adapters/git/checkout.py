@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from upstreamer.adapters.git.command import git
-from upstreamer.adapters.git.repository import Repository
+from upstreamer.adapters.git.repository import COMMITTER, EXACT_BYTES, Repository
 from upstreamer.base import files
 from upstreamer.base.process import Finished
 from upstreamer.model.errors import InputError, UnexportedError
@@ -40,6 +40,7 @@ class Checkout:
             new = Checkout(folder)
             new._git("config", "core.autocrlf", "false")
             files.write_atomic(folder / ".git" / "info" / "exclude", b"__pycache__/\n")
+            files.write_atomic(folder / ".git" / "info" / "attributes", EXACT_BYTES.encode())
             new.move_to(source, pin, tip)
 
     def move_to(self, source: Repository, pin: str, tip: str) -> None:
@@ -87,6 +88,15 @@ class Checkout:
             found.append(f"other branches, tags or stashes: {_some(others)}")
         if (self.repository.path / "worktrees").is_dir():
             found.append("linked work trees")
+        trees = set(self._git("log", "--format=%T", f"{PIN_TAG}..{_APPLIED}").text.split())
+        left = self._git("log", "--reflog", "--format=%h %T %ce", f"^{_APPLIED}").text.splitlines()
+        rows = (line.split(" ", 2) for line in left)
+        if lost := [row[0] for row in rows if row[1] not in trees and row[2:] != [COMMITTER[1]]]:
+            found.append(f"commits that only its reflog holds: {_some(lost)}")
+        entries = self.repository.entries(_APPLIED)
+        links = (path for path, (mode, _) in entries.items() if mode == "160000")
+        if filled := [path for path in links if any((self.path / path).glob("*"))]:
+            found.append(f"files in submodules: {_some(filled)}")
         flags = self._git("ls-files", "-v", "-z").text.split("\0")
         if hidden := [row[2:] for row in flags if row and row[0] != "H"]:
             found.append(f"files whose changes git was told to overlook: {_some(hidden)}")

@@ -16,7 +16,9 @@ from upstreamer.model.patch import Patch
 # With a fixed committer, the same patches give the same commit ids on every machine.
 COMMITTER = ("upstreamer", "upstreamer@invalid")
 # An upstream's own .gitattributes must change neither a diff nor the bytes that a side runs.
-_NO_ATTRIBUTES = "* -text -ident !eol !filter !diff !merge !working-tree-encoding\n"
+EXACT_BYTES = "* -text -ident !eol !filter !working-tree-encoding\n"
+# With `diff=python` a hunk's @@ line names its method, not just its class.
+_ATTRIBUTES = EXACT_BYTES + "* !diff !merge\n*.py diff=python\n"
 
 
 class Repository:
@@ -27,7 +29,7 @@ class Repository:
     def create(cls, path: Path, object_format: str = "sha1") -> "Repository":
         git(path, "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         (path / "info").mkdir(exist_ok=True)
-        (path / "info" / "attributes").write_text(_NO_ATTRIBUTES)
+        (path / "info" / "attributes").write_text(_ATTRIBUTES)
         return cls(path)
 
     def git(

@@ -70,12 +70,17 @@ def _problem(observed: Observed, absent: Collection[str], cause: Cause | None) -
         message = f"{package} was imported from {origin}, not from this side's own tree"
         return Cause("import", tuple(sorted({event["rank"] for event in foreign})), message)
     sought_new = any(event["package"] in absent for event in observed.events("missing"))
-    if not (imports or sought_new or observed.events("tree")):
-        return Cause("import", (), f"the script imported nothing from this side's tree{ending}")
+    if not (sought_new or observed.events("tree")):
+        advice = "; is import_path right in upstream.toml?" if observed.events("missing") else ""
+        message = f"the script imported nothing from this side's tree{ending}{advice}"
+        return Cause("import", (), message)
 
-    used_cuda = any(event["cuda"] for event in observed.events("finished"))
-    if observed.job["device"] == "cuda" and cause is None and not used_cuda:
-        return Cause("device", (), "no rank used CUDA, although the validation's device is cuda")
+    if len(observed.events("no-test")) == observed.job["ranks"]:
+        return Cause("no-test", (), "unittest skipped every test, or found none")
+    device = observed.job["device"]
+    used = {"cpu", *(name for event in observed.events("finished") for name in event["devices"])}
+    if cause is None and device not in used:
+        return Cause("device", (), f"the device is {device}, but no rank used one")
     return None
 
 

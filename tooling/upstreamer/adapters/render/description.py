@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from upstreamer.adapters.render import markdown
 from upstreamer.adapters.render.facts import ValidationFacts
-from upstreamer.adapters.render.redact import known_places
+from upstreamer.adapters.render.redact import without_local_paths
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.shipped import shipped
 from upstreamer.base import text
@@ -25,8 +25,8 @@ _FOLD_LIMITS = (12_000, 6000, 3000, 1500, 600, 200, 0)  # characters in each fol
 
 def title_and_prose(series: StoredSeries, prose: str) -> tuple[str, str]:
     patches = list(series.patches.values())
-    if heading := re.match(r"# +(.+)\n*", prose):
-        title, prose = heading[1].strip(), prose[heading.end() :]
+    if heading := re.match(r"((?:<!--(?:(?!-->)[\s\S])*-->\s*)*)# +(.+)\n*", prose):
+        title, prose = heading[2].strip(), heading[1] + prose[heading.end() :]
     else:
         title = patches[0].subject if patches else series.name
     return title, prose or "\n\n".join(patch.body for patch in patches if patch.body)
@@ -63,9 +63,9 @@ def render(
     for limit in _FOLD_LIMITS:
         try:
             body = environment.get_template(TEMPLATE).render(context, fold_limit=limit)
-        except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
+        except Exception as error:  # a template is a program, and can raise anything
             raise InputError(f"{_position(error)}: the template is broken: {error}") from None
-        body = known_places(body, places).rstrip("\n") + "\n"
+        body = without_local_paths(body, places).rstrip("\n") + "\n"
         if len(body) <= BODY_LIMIT:
             break
     return body

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from upstreamer.adapters.render.markdown import shortened
-from upstreamer.adapters.render.redact import known_places, public
+from upstreamer.adapters.render.redact import public
 from upstreamer.model.blame import describe_exit, name_ranks
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import SIDES, Hashed, Run, SideName
@@ -17,6 +17,7 @@ from upstreamer.model.verdicts import Judgement, Tally, Verdict
 ReadLog = Callable[[Run, Hashed], str]
 _QUOTED_FRAMES = 4
 _MESSAGE_LIMIT = 2000
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)(_|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,14 @@ def gather(
         validation=validation,
         verdict=judgement.verdict,
         reason=public(judgement.reason, places),
-        shows=known_places(" ".join(validation.shows.split()), places),
+        shows=" ".join(validation.shows.split()),
         runs=max(judgement.before.total, judgement.after.total),
         sides=[_side(name, judgement.tally(name), read_log, places) for name in SIDES],
         ran_on=_ran_on(validation, ran[-1]) if ran else "",
         machines=list(dict.fromkeys(map(_machine, ran))),
         deviations=sorted({public(each, places) for run in ran for each in run.deviations}),
-        install=[public(line, places) for line in _install(needs)],
-        command=public(_command(validation, import_path), places),
+        install=_install(needs),
+        command=_command(validation, import_path),
     )
 
 
@@ -117,7 +118,9 @@ def _quote(tally: Tally, places: Mapping[str, str]) -> str:
     if cause is None:
         return ""
     errors = (rank.error for rank in tally.side.ranks if rank.rank in cause.ranks)
-    stack = next((error.traceback for error in errors if error and error.text == cause.message), "")
+    stack = next(
+        (error.traceback for error in errors if error and cause.message.startswith(error.text)), ""
+    )
     frames = re.split(r"^(?=  File )", public(stack, places), flags=re.M)[1:]
     heading = "Traceback (most recent call last):\n" + "  ...\n" * (len(frames) > _QUOTED_FRAMES)
     shown = heading + "".join(frames[-_QUOTED_FRAMES:]) if frames else ""
@@ -162,5 +165,6 @@ def _command(validation: Validation, import_path: tuple[str, ...]) -> str:
     env = {**validation.env, "PYTHONPATH": ":".join(filter(None, [*import_path, inherited]))}
     launch = ["python", "-m", "torch.distributed.run", "--standalone"]
     launch += [f"--nproc-per-node={validation.ranks}", validation.script_path, *validation.args]
+    env.update({key: "<withheld>" for key in env if _SECRET.search(key)})
     settings = " ".join(f"{key}={shlex.quote(value)}" for key, value in env.items())
     return f"{settings} {shlex.join(launch)}"

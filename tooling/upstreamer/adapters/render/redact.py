@@ -1,7 +1,9 @@
 """Keeps what is local to a machine out of text that will be public."""
 
+import os
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from upstreamer.model.names import without_credentials
 
@@ -11,10 +13,12 @@ _PART = r"""[^\s/"'`<>()\[\]{},:;|]+"""
 # Not the path of a URL, a fraction, or the rest of a relative path.
 _ABSOLUTE = re.compile(rf"(?:file://|(?<![\w./>)\]}}~!*-])|(?<=\s-[IL]))((?:/{_PART}){{2,}})")
 _LIBRARY = re.compile(r"/((?:site|dist)-packages/.*|python3\.\d+t?/(?!(?:site|dist)-).*)")
+_USUAL_TOPS = {"Users", "home", "mnt", "opt", "root", "scratch", "srv", "tmp", "var"}
+_SAME_EVERYWHERE = {"bin", "dev", "etc", "proc", "sys", "usr"}
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
-def known_places(text: str, places: Mapping[str, str]) -> str:
+def _known_places(text: str, places: Mapping[str, str]) -> str:
     """Replace each of the given folders by its public name; an empty name leaves relative paths."""
     for folder in sorted(places, key=len, reverse=True):
         if folder.strip("/") and folder in text:
@@ -25,11 +29,29 @@ def known_places(text: str, places: Mapping[str, str]) -> str:
     return text
 
 
+def without_local_paths(text: str, places: Mapping[str, str]) -> str:
+    """For all text. Only what starts like a folder is cut, so a script's `/v1/chat` survives."""
+    text = _known_places(without_credentials(text), places)
+    quoted, bare = _local_patterns()
+    return bare.sub(_shorten, quoted.sub(_shorten, text))
+
+
 def public(text: str, places: Mapping[str, str]) -> str:
-    """For logs and messages: also shortens any other absolute path, and drops terminal codes."""
+    """For logs, which may be another machine's: cuts every absolute path, and terminal codes."""
     text = _CONTROL.sub("", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
-    lines = known_places(without_credentials(text), places).split("\n")
-    return "\n".join(_ABSOLUTE.sub(_shorten, line) if "/" in line else line for line in lines)
+    return "\n".join(
+        _ABSOLUTE.sub(_shorten, without_local_paths(line, places)) if "/" in line else line
+        for line in text.split("\n")
+    )
+
+
+@cache
+def _local_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    tops = (_USUAL_TOPS | set(os.listdir("/"))) - _SAME_EVERYWHERE
+    top = f"/(?:{'|'.join(map(re.escape, sorted(tops)))})"
+    quoted = rf"""(?<=["'])({top}/[^"'\n]*/[^"'\n/]+)(?=["'])"""  # may hold spaces
+    start = r"(?:file://|(?<![\w./~}])|(?<=\.\.\.)|(?<=:///)|(?<=\s-[IL]))"
+    return re.compile(quoted), re.compile(rf"{start}({top}(?:/{_PART})+)")
 
 
 def _shorten(match: re.Match[str]) -> str:

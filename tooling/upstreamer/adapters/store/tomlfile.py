@@ -122,7 +122,8 @@ def _explain(
     if wrong := re.fullmatch(r"Invalid enum value '(.*)'", cause):
         owner = (_table_type(kind, keys[0]) if len(keys) > 1 else None) or kind
         choices = re.findall(r"'([\w-]+)'", str(typing.get_type_hints(owner)[keys[-1]]))
-        cause, hint = f"unknown value {wrong[1]!r}", suggest(wrong[1], choices, "Values")
+        meant = {"gpu": "cuda"}.get(wrong[1].lower(), wrong[1].lower())
+        cause, hint = f"unknown value {wrong[1]!r}", suggest(meant, choices, "Values")
     elif where == ("validation",) and isinstance(data["validation"], dict):
         hint = "Write [[validation]], with two brackets."
     cause = cause.replace("Object missing required field", "missing the key").replace(" | null", "")

@@ -1,7 +1,7 @@
 """Where a workspace keeps things, and which upstreams and series it has."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from upstreamer.adapters.store import tomlfile
@@ -12,6 +12,8 @@ from upstreamer.model.names import as_input_error, is_name, split_series
 from upstreamer.model.series import Upstream
 
 STATE = ".upstreamer"
+_DESCRIPTION = "description.md"
+_STALE_DESCRIPTION = "description.stale.md"
 
 
 class Workspace:
@@ -47,6 +49,18 @@ class Workspace:
 
     def series_file(self, name: str) -> Path:
         return self.patches / name / "series.toml"
+
+    def write_description(self, name: str, body: str) -> Path:
+        path = self.rendered / name / _DESCRIPTION
+        files.write_atomic(path, body.encode(errors="replace"))
+        path.with_name(_STALE_DESCRIPTION).unlink(missing_ok=True)
+        return path
+
+    def set_description_aside(self, name: str) -> None:
+        """So that no script sends what the evidence no longer supports."""
+        path = self.rendered / name / _DESCRIPTION
+        with suppress(FileNotFoundError):
+            path.replace(path.with_name(_STALE_DESCRIPTION))
 
     def upstream_names(self) -> list[str]:
         found = (path.parent.name for path in self.patches.glob("*/upstream.toml"))
