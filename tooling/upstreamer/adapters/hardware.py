@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import shutil
+from collections import Counter
+from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,13 +17,12 @@ from upstreamer.model.series import Device
 DEVICE_NAMES: dict[Device, str] = {"cpu": "CPU", "cuda": "CUDA device", "neuron": "Neuron core"}
 
 
-def describe(accelerators: tuple[str, ...] = ()) -> Hardware:
+def describe() -> Hardware:
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M)
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
         cpu=" ".join(model[1].split()) if model else platform.machine(),
         cores=len(os.sched_getaffinity(0)),
-        accelerators=accelerators,
     )
 
 
@@ -30,6 +31,10 @@ def accelerators(device: Device, env: dict[str, str]) -> list[str]:
     if device == "cuda":
         return _gpus({**os.environ, **env}.get("CUDA_VISIBLE_DEVICES"))
     return _neuron_cores() if device == "neuron" else []
+
+
+def counted(names: Iterable[str]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
 
 
 def shortage(device: Device, needed: int, found: int, finder: str = "the machine has") -> str:

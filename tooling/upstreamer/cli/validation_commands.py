@@ -9,7 +9,7 @@ from upstreamer.cli.session import Session, short_path
 
 if TYPE_CHECKING:
     from upstreamer.ops.context import Context
-    from upstreamer.ops.validate import Source
+    from upstreamer.ops.validate import Source, Validated
 
 _series_argument = click.argument("names", metavar="[SERIES]...", nargs=-1)
 
@@ -18,6 +18,18 @@ def _active(session: Session, context: "Context", names: tuple[str, ...]) -> lis
     if not (chosen := context.select(names)):
         session.say("there is no active series")
     return chosen
+
+
+def _report(
+    session: Session, context: "Context", name: str, validated: "Validated", **more: object
+) -> None:
+    from upstreamer.cli import views
+    from upstreamer.model.verdicts import RESULT_EXIT
+
+    evidence = context.workspace.evidence / name
+    fields = {**views.validated_fields(validated, evidence), **more}
+    session.add_row(name, fields, RESULT_EXIT[validated.result])
+    session.show(*views.validated_lines(name, validated, evidence))
 
 
 @click.command()
@@ -38,19 +50,13 @@ def validate(
 
     No series means every active one, and an upstream's name means its active ones.
     """
-    from upstreamer.cli import views
-    from upstreamer.model.verdicts import RESULT_EXIT
     from upstreamer.ops.record import Where
     from upstreamer.ops.validate import validate
 
     context = session.context()
 
     def handle(name: str) -> None:
-        validated = validate(context, name, Where(python, as_is), use)
-        evidence = context.workspace.evidence / name
-        fields = views.validated_fields(validated, evidence)
-        session.add_row(name, fields, RESULT_EXIT[validated.result])
-        session.show(*views.validated_lines(name, validated, evidence))
+        _report(session, context, name, validate(context, name, Where(python, as_is), use))
         if use == "checkout":
             session.say("note: this ran the checkout's commits, not the patch files")
 
@@ -99,8 +105,6 @@ def run(
 
     No series means every active one, and an upstream's name means its active ones.
     """
-    from upstreamer.cli import views
-    from upstreamer.model.verdicts import RESULT_EXIT
     from upstreamer.ops.record import Where
     from upstreamer.ops.run import run
 
@@ -108,11 +112,14 @@ def run(
 
     def handle(name: str) -> None:
         ran = run(context, name, Where(python, as_is), ignore_checkout=use == "patches")
-        evidence = context.workspace.evidence / name
-        fields = views.validated_fields(ran.validated, evidence)
-        fields.update(checkout=ran.checkout, description=ran.description)
-        session.add_row(name, fields, RESULT_EXIT[ran.validated.result])
-        session.show(*views.validated_lines(name, ran.validated, evidence))
+        _report(
+            session,
+            context,
+            name,
+            ran.validated,
+            checkout=ran.checkout,
+            description=ran.description,
+        )
         if ran.description:
             session.show(f"description: {short_path(ran.description)}")
         if ran.error:

@@ -7,7 +7,7 @@ from upstreamer.adapters.store.tomlfile import quote
 from upstreamer.adapters.store.workspace import is_local_path
 from upstreamer.base import files
 from upstreamer.model.errors import InputError, UsageError
-from upstreamer.model.names import as_input_error, check_name
+from upstreamer.model.names import as_input_error, check_name, without_credentials
 from upstreamer.model.series import FORMAT, Upstream
 from upstreamer.ops.context import Context
 
@@ -29,7 +29,7 @@ def add(context: Context, name: str, *, git: str | None, pypi: str | None) -> Pa
         git = os.path.abspath(os.path.expanduser(git))
         if not os.path.exists(git):
             context.say(f"note: {git} does not exist yet")
-    elif git is not None and git.startswith("http") and "@" in git.split("/", 3)[-2]:
+    elif git is not None and git.startswith("http") and without_credentials(git) != git:
         context.say("note: upstream.toml now holds the URL's credentials; do not commit them")
 
     workspace = context.workspace

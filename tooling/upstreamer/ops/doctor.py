@@ -3,7 +3,6 @@
 import importlib.metadata
 import re
 import socket
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -112,10 +111,10 @@ def _loopback() -> Finding:
 
 
 def _devices() -> Finding:
-    found = Counter(hardware.accelerators("cuda", {}) + hardware.accelerators("neuron", {}))
+    found = hardware.accelerators("cuda", {}) + hardware.accelerators("neuron", {})
     if not found:
         return "note", "CPU only; cuda and neuron validations will be skipped"
-    return "ok", ", ".join(f"{count} x {name}" for name, count in found.items())
+    return "ok", hardware.counted(found)
 
 
 def _cache(cache: Cache) -> Finding:

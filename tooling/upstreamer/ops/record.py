@@ -77,7 +77,7 @@ class Recorder:
         python = environments.prepare(cache, interpreters.inspect(self.where.python), used)
         run = replace(
             run,
-            hardware=hardware.describe(tuple(devices[:ranks])),
+            hardware=replace(run.hardware, accelerators=tuple(devices[:ranks])),
             deviations=needs.deviations(python.installed),
         )
         with files.scratch(cache.scratch) as folder:
@@ -98,7 +98,7 @@ class Recorder:
         if self.validation.device != "cuda":
             return run
         # What torch can use decides, not what the driver lists.
-        run = replace(run, hardware=hardware.describe(tuple(host.accelerators)))
+        run = replace(run, hardware=replace(run.hardware, accelerators=tuple(host.accelerators)))
         needed, usable = self.validation.ranks, len(host.accelerators)
         if usable < needed:
             finder = f"torch {host.versions['torch']} can use"

@@ -59,7 +59,11 @@ def digests(workspace: Workspace, paths: Iterable[str]) -> dict[str, str]:
 
 def standings(workspace: Workspace, series: StoredSeries) -> list[Standing]:
     runs = EvidenceStore(workspace, series.name).runs()
-    return [_standing(workspace, series, each, runs) for each in series.settings.validation]
+    files = digests(workspace, {path for run in runs for path in run.inputs.files})
+    return [
+        _standing(each, structs.replace(inputs_of(workspace, series, each), files=files), runs)
+        for each in series.settings.validation
+    ]
 
 
 def current_result(found: Sequence[Standing]) -> Result | None:
@@ -68,11 +72,7 @@ def current_result(found: Sequence[Standing]) -> Result | None:
     return result_of(current) if len(current) == len(found) else None
 
 
-def _standing(
-    workspace: Workspace, series: StoredSeries, validation: Validation, runs: list[Run]
-) -> Standing:
-    helpers = digests(workspace, {path for run in runs for path in run.inputs.files})
-    now = structs.replace(inputs_of(workspace, series, validation), files=helpers)
+def _standing(validation: Validation, now: Inputs, runs: list[Run]) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
     if current := [run for run in runs if not changes(run.inputs, now)]:
         return Standing(validation, judge(validation, current), [])

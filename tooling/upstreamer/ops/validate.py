@@ -47,9 +47,9 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
             Recorder(context, series, built, validation, where).record()
             for validation in series.settings.validation
         ]
-        if earlier != current_result(standings(workspace, stored)):
-            workspace.set_description_aside(name)
         found = standings(workspace, series)
+        if earlier != current_result(found if series is stored else standings(workspace, stored)):
+            workspace.set_description_aside(name)
     if changed := [change for each in found for change in each.changed]:
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
     judgements = [each.current for each in found if each.current]

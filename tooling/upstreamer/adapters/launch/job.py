@@ -21,7 +21,6 @@ _OUR_PACKAGE = str(Path(BOOT).parents[1])
 @dataclass(frozen=True)
 class Prepared:
     job: Job
-    folder: Path
     trees: dict[str, str]  # by side, as are the packages that only the other side has
     absent: dict[str, set[str]]
 
@@ -70,7 +69,7 @@ def prepare(
         distributions=series.settings.needs(validation).distributions,
         sides=sides,
     )
-    return Prepared(job, folder, trees, {name: either - own for name, own in offered.items()})
+    return Prepared(job, trees, {name: either - own for name, own in offered.items()})
 
 
 def places(job: Job, python: Interpreter, cache: Cache) -> dict[str, str]:

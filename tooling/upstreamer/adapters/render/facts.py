@@ -2,10 +2,10 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from upstreamer.adapters.hardware import counted
 from upstreamer.adapters.render.markdown import shortened
 from upstreamer.adapters.render.redact import public
 from upstreamer.model.blame import describe_exit, name_ranks
@@ -135,8 +135,7 @@ def _ran_on(validation: Validation, run: Run) -> str:
 
 def _machine(run: Run) -> str:
     hardware = run.hardware
-    counted = Counter(hardware.accelerators).items()
-    devices = ", ".join(f"{count} x {name}" for name, count in counted) or "CPU only"
+    devices = counted(hardware.accelerators) or "CPU only"
     versions = [
         f"{label} {run.versions[key]}"
         for key, label in (("python", "Python"), ("torch", "torch"), ("cuda", "CUDA"))

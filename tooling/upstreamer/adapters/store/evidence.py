@@ -45,11 +45,8 @@ class EvidenceStore:
         """Oldest first. A damaged record is an error: passing over it could hide a failure."""
         return sorted(map(self._read, self.run_ids()), key=lambda run: run.finished)
 
-    def log_path(self, run: Run, log: Hashed) -> Path:
-        return self.folder / run.id / log.name
-
     def read_log(self, run: Run, log: Hashed) -> str:
-        path = self.log_path(run, log)
+        path = self.folder / run.id / log.name
         if not path.is_file() or files.sha256_of(path) != log.sha256:
             raise self._damaged(run.id, path, "it is not the log that the run recorded")
         return path.read_bytes().decode(errors="replace")
