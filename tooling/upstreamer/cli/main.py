@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from upstreamer import __version__
-from upstreamer.cli import series_commands, validation_commands, workspace_commands
+from upstreamer.cli import import_command, series_commands, validation_commands, workspace_commands
 from upstreamer.cli.options import common_options
 from upstreamer.cli.session import Session
 from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error, suggest
@@ -57,7 +57,7 @@ for _command in (
     workspace_commands.init,
     workspace_commands.add,
     series_commands.new,
-    series_commands.import_,
+    import_command.import_,
     series_commands.apply,
     validation_commands.validate,
     validation_commands.describe,

@@ -1,7 +1,8 @@
 """One commit as a file: reading `git format-patch` output, and the form that a series stores."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email import policy
 from email.errors import MessageError
@@ -14,6 +15,8 @@ from upstreamer.model.diff import Diff, parse_diff
 from upstreamer.model.series import FORMAT
 
 _FORMAT_HEADER = "X-Upstreamer-Format"
+_MESSAGE_HEADER = "X-Upstreamer-Message"
+_NOT_IN_A_HEADER = r"[\x00-\x08\n-\x1f\x85\u2028\u2029]"
 _MAIL_START = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001\n(?=From: )", re.M)
 _AFTER_STAT = re.compile(rb"^ (\d+) files? changed(.*)\n(?: .*\n)*\n(?=diff --git )", re.M)
 _TRAILER = re.compile(
@@ -31,9 +34,22 @@ class Patch:
     subject: str
     body: str
     diff: Diff
+    # Only for a message that a subject and a body cannot give back, such as a wrapped subject.
+    verbatim: str | None = None
+
+    @classmethod
+    def of_commit(
+        cls, author: str, email: str, date: datetime, message: str, diff: Diff
+    ) -> "Patch":
+        first, *rest = re.split(r"\n[ \t\r]*\n", message.lstrip(), maxsplit=1)
+        subject = " ".join(line.strip() for line in re.split(_NOT_IN_A_HEADER, first)).strip()
+        patch = cls(author, email, date, subject or "(no subject)", "".join(rest).strip("\n"), diff)
+        return patch if patch.message == message else replace(patch, verbatim=message)
 
     @property
     def message(self) -> str:
+        if self.verbatim is not None:
+            return self.verbatim
         return f"{self.subject}\n\n{self.body}\n" if self.body else f"{self.subject}\n"
 
     def file_name(self, number: int) -> str:
@@ -42,13 +58,14 @@ class Patch:
 
     def stored(self) -> bytes:
         body = re.sub(rf"^(?={_AMBIGUOUS})", ">", self.body, flags=re.M)
+        exact = "" if self.verbatim is None else f"{_MESSAGE_HEADER}: {json.dumps(self.verbatim)}\n"
         mail = (
             f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n"
             f"From: {self.author} <{self.email}>\n"
             f"Date: {format_datetime(self.date)}\n"
             f"Subject: [PATCH] {self.subject}\n"
             "Content-Type: text/plain; charset=UTF-8\n"
-            f"{_FORMAT_HEADER}: {FORMAT}\n\n" + (f"{body}\n" if body else "") + "---\n"
+            f"{_FORMAT_HEADER}: {FORMAT}\n{exact}\n" + (f"{body}\n" if body else "") + "---\n"
         )
         return mail.encode() + self.diff.text()
 
@@ -98,7 +115,20 @@ def _parse_mail(mail: bytes) -> Patch:
     if not subject or "\0" in subject + body + sender[0]:
         raise ValueError("the subject is empty, or the message holds a NUL character")
     author = sender[1] if stored else unquote(sender[1])
-    return Patch(author, sender[2], _date(headers["Date"]), subject, body, diff)
+    patch = Patch(author, sender[2], _date(headers["Date"]), subject, body, diff)
+    return _with_verbatim(patch, headers[_MESSAGE_HEADER]) if stored else patch
+
+
+def _with_verbatim(patch: Patch, header: str | None) -> Patch:
+    """The exact message counts only until someone edits the readable one."""
+    try:
+        message = json.loads(header or "null")
+    except ValueError:
+        return patch
+    if not isinstance(message, str):
+        return patch
+    exact = Patch.of_commit(patch.author, patch.email, patch.date, message, patch.diff)
+    return exact if (exact.subject, exact.body) == (patch.subject, patch.body) else patch
 
 
 def _split_stored(content: bytes) -> tuple[bytes, Diff]:

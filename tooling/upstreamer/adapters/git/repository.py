@@ -85,10 +85,10 @@ class Repository:
         return self.git("commit-tree", tree, "-p", parent, stdin=message, env=env).text
 
     def as_patch(self, commit: str, context: int) -> Patch:
-        fields = self.git("show", "--no-patch", "--format=%an%x00%ae%x00%aI%x00%s%x00%b", commit)
-        author, email, date, subject, body = fields.stdout.decode(errors="replace").split("\0")
+        fields = self.git("show", "--no-patch", "--format=format:%an%x00%ae%x00%aI%x00%B", commit)
+        author, email, date, message = fields.stdout.decode(errors="replace").split("\0", 3)
         diff = self.diff(f"{commit}^", commit, context)
-        return Patch(author, email, datetime.fromisoformat(date), subject, body.strip("\n"), diff)
+        return Patch.of_commit(author, email, datetime.fromisoformat(date), message, diff)
 
     @contextmanager
     def index(self, tree: str) -> Iterator[dict[str, str]]:
