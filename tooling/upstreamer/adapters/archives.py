@@ -1,5 +1,6 @@
 """The files in a wheel or source archive. They go straight into git, and are never unpacked."""
 
+import calendar
 import posixpath
 import re
 import stat
@@ -48,6 +49,16 @@ def members(archive: Path, wheel_prefix: str = "") -> Iterator[Member]:
         tarfile.TarError,
     ) as error:
         raise IntegrityError(f"the archive {archive.name} is refused: {error}") from None
+
+
+def packed_at(archive: Path) -> int:
+    """The time of the newest file. A reproducible build gives a date long before the real one."""
+    if archive.suffix in (".whl", ".zip"):
+        with zipfile.ZipFile(archive) as zipped:
+            year, month, *rest = max(info.date_time for info in zipped.infolist())
+            return calendar.timegm((year, min(max(month, 1), 12), *rest))
+    with tarfile.open(archive) as opened:
+        return int(max(info.mtime for info in opened.getmembers()))
 
 
 def _zip(archive: Path) -> Iterator[Member]:

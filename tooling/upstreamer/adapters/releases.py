@@ -1,9 +1,11 @@
 """Release files, found and fetched through pip, and kept in the cache under their hash."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from upstreamer.adapters import archives, pip
 from upstreamer.adapters.store.cache import Cache
@@ -14,6 +16,19 @@ from upstreamer.model.pin import Pin, parse_release_file
 
 _DOWNLOAD = ("download", "--no-deps", "--ignore-requires-python", "--progress-bar=off")
 _WRONG_HASH = "If the pin is right, do not trust this source. Nothing was cached."
+
+
+def versions(project: str) -> list[Version]:
+    """Every release, oldest first, pre-releases included."""
+    result = pip.pip("index", "versions", "--pre", "--ignore-requires-python", project)
+    listed = re.search(r"^Available versions: (.*)", pip.output(result), re.M)
+    if result.code != 0 or not listed:
+        raise _failure(f"the list of releases of {project}", result)
+    found = []
+    for text in listed[1].split(", "):
+        with suppress(InvalidVersion):
+            found.append(Version(text))
+    return sorted(found)
 
 
 def resolve(cache: Cache, project: str, version: str) -> Pin:

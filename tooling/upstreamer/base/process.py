@@ -13,6 +13,7 @@ from upstreamer.model.errors import UnavailableError
 from upstreamer.model.names import without_credentials
 
 Child = subprocess.Popen[bytes]
+PIPE = subprocess.PIPE
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def run(
 
 def finish(child: Child) -> Finished:
     """Collect a started program's output."""
-    with _ended_on_exit(child):
+    with ended_on_exit(child):
         stdout, stderr = child.communicate()
     return Finished(child.returncode, stdout, stderr)
 
@@ -71,7 +72,7 @@ def stream(
             env=env,
             start_new_session=True,
         )
-    with _ended_on_exit(child):
+    with ended_on_exit(child):
         for line in child.stdout or ():
             on_line(line)
         return child.wait()
@@ -86,7 +87,7 @@ def _explained(command: Sequence[str | Path]) -> Iterator[None]:
 
 
 @contextmanager
-def _ended_on_exit(child: Child) -> Iterator[None]:
+def ended_on_exit(child: Child) -> Iterator[None]:
     with child:
         try:
             yield

@@ -12,7 +12,13 @@ from typing import NoReturn
 import click
 
 from upstreamer import __version__
-from upstreamer.cli import import_command, series_commands, validation_commands, workspace_commands
+from upstreamer.cli import (
+    import_command,
+    rebase_command,
+    series_commands,
+    validation_commands,
+    workspace_commands,
+)
 from upstreamer.cli.options import common_options
 from upstreamer.cli.session import Session
 from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error, suggest
@@ -59,9 +65,13 @@ for _command in (
     series_commands.new,
     import_command.import_,
     series_commands.apply,
+    series_commands.export,
+    series_commands.diff,
     validation_commands.validate,
     validation_commands.describe,
     validation_commands.run,
+    rebase_command.rebase,
+    rebase_command.retire,
     validation_commands.status,
     workspace_commands.doctor,
     workspace_commands.clean,

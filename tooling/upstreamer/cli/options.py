@@ -29,6 +29,7 @@ def common_options(command: F) -> F:
     )(command)
 
 
+series_argument = click.argument("names", metavar="[SERIES]...", nargs=-1)
 python_option = click.option(
     "--python",
     metavar="PATH",

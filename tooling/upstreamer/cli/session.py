@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,15 @@ class Session:
 
         return Context.find(self.start, self.say)
 
+    def active(self, context: "Context", names: Sequence[str]) -> list[str]:
+        if not (chosen := context.select(names)):
+            self.say("there is no active series")
+        return chosen
+
+    @property
+    def failed(self) -> list[str]:
+        return [row["name"] for row in self._rows if "error" in row]
+
     def say(self, message: str) -> None:
         click.echo(printable(message), err=True)
 
@@ -52,6 +61,9 @@ class Session:
         if not self.as_json:
             for line in lines:
                 click.echo(line)
+
+    def show_notes(self, notes: Iterable[str]) -> None:
+        self.show(*(f"note: {printable(note)}" for note in notes))
 
     def add_row(self, name: str, fields: Fields, code: Exit = Exit.GOOD) -> None:
         self._rows.append({"name": name, **fields})

@@ -4,20 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from upstreamer.cli.options import as_is_option, common_options, python_option
+from upstreamer.cli.options import as_is_option, common_options, python_option, series_argument
 from upstreamer.cli.session import Session, short_path
 
 if TYPE_CHECKING:
     from upstreamer.ops.context import Context
     from upstreamer.ops.validate import Source, Validated
-
-_series_argument = click.argument("names", metavar="[SERIES]...", nargs=-1)
-
-
-def _active(session: Session, context: "Context", names: tuple[str, ...]) -> list[str]:
-    if not (chosen := context.select(names)):
-        session.say("there is no active series")
-    return chosen
 
 
 def _report(
@@ -33,7 +25,7 @@ def _report(
 
 
 @click.command()
-@_series_argument
+@series_argument
 @python_option
 @as_is_option
 @click.option(
@@ -60,7 +52,7 @@ def validate(
         if use == "checkout":
             session.say("note: this ran the checkout's commits, not the patch files")
 
-    session.for_each(_active(session, context, names), handle)
+    session.for_each(session.active(context, names), handle)
 
 
 @click.command()
@@ -88,7 +80,7 @@ def describe(session: Session, series: str) -> None:
 
 
 @click.command()
-@_series_argument
+@series_argument
 @python_option
 @as_is_option
 @click.option(
@@ -125,11 +117,11 @@ def run(
         if ran.error:
             raise ran.error
 
-    session.for_each(_active(session, context, names), handle)
+    session.for_each(session.active(context, names), handle)
 
 
 @click.command()
-@_series_argument
+@series_argument
 @common_options
 @click.pass_obj
 def status(session: Session, names: tuple[str, ...]) -> None:

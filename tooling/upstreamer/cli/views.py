@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from upstreamer.cli.rebase_views import summary
 from upstreamer.cli.session import Fields, printable, short_path
 from upstreamer.model.blame import name_ranks
 from upstreamer.model.evidence import SIDES
 from upstreamer.model.pin import Pin
+from upstreamer.model.rebase import Report, short
 from upstreamer.model.verdicts import Judgement, Tally
 
 if TYPE_CHECKING:
@@ -22,6 +24,11 @@ _OPEN = ("unproven", "skipped", "not run", "stale", "not validated")
 
 def pin_fields(pin: Pin) -> Fields:
     return msgspec.structs.asdict(pin)
+
+
+def rebase_fields(report: Report) -> Fields:
+    pins = {"pin": pin_fields(report.pin), "onto": pin_fields(report.onto)}
+    return {**msgspec.to_builtins(report), **pins}
 
 
 def validated_fields(validated: "Validated", evidence: Path) -> Fields:
@@ -44,11 +51,17 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
         }
         for each in status.standings
     ]
-    settings = status.series.settings
+    settings, check = status.series.settings, status.check
     return {
         "pin": pin_fields(settings.pin),
         "state": settings.state,
+        "reason": settings.reason or None,
+        "landed_in": settings.landed_in,
+        "depends_on": status.series.parent,
         "patches": list(settings.patches),
+        "rebasing": status.rebasing,
+        "last_check": check
+        and {"checked": check.checked.isoformat(), **rebase_fields(check.report)},
         "checkout": status.checkout,
         "result": status.result,
         "stale": any(each.changed for each in status.standings),
@@ -121,8 +134,19 @@ def status_lines(status: "Status") -> list[str]:
     stale = any(each.changed for each in status.standings)
     result = _coloured(status.result or ("stale" if stale else "not validated"))
     patches = f"{len(settings.patches)} patch{'es' * (len(settings.patches) != 1)}"
-    about = f"{settings.state}, {patches} on {settings.pin.label}"
-    lines = [f"{click.style(series.name, bold=True)}: {result} ({about})"]
+    state = settings.state + (f" in {short(settings.landed_in)}" if settings.landed_in else "")
+    about = f"{state}, {patches} on {settings.pin.label}"
+    about += f", stacked on {series.parent}" if series.parent else ""
+    lines = [f"{click.style(series.name, bold=True)}: {result} ({printable(about)})"]
+    if settings.reason:
+        lines.append(f"  reason: {printable(settings.reason)}")
+    if status.rebasing:
+        lines.append("  a rebase is waiting for --continue or --abort")
+    if check := status.check:
+        found = ", ".join(filter(None, [check.report.outcome, printable(summary(check.report))]))
+        lines.append(
+            f"  on {check.report.onto.label}: {found} ({check.checked:%Y-%m-%d %H:%M} UTC)"
+        )
     width = max((len(each.validation.name) for each in status.standings), default=0)
     for each in status.standings:
         if each.judgement is None:

@@ -5,7 +5,7 @@ Each command imports its operation when it runs, so that `--help` loads none of 
 
 import click
 
-from upstreamer.cli.options import common_options, python_option
+from upstreamer.cli.options import common_options, python_option, series_argument
 from upstreamer.cli.session import Session, error_fields, printable, short_path
 from upstreamer.model.errors import UsageError
 
@@ -74,7 +74,7 @@ def doctor(session: Session, python: str | None) -> None:
 
 
 @click.command()
-@click.argument("names", metavar="[SERIES]...", nargs=-1)
+@series_argument
 @click.option("--cache", is_flag=True, help="Also empty the cache, which all workspaces share.")
 @click.option("--run", "runs", metavar="ID", multiple=True, help="Remove only this run's evidence.")
 @click.option("--dry-run", is_flag=True, help="Say what would be removed.")

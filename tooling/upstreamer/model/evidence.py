@@ -31,6 +31,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
     requirements: dict[str, Any]
     imports: dict[str, Any]
     files: dict[str, str]  # the script and the helpers that it imported, by workspace path
+    parents: tuple[Hashed, ...] = ()  # the diffs of the series that this one is stacked on
 
 
 class RankError(Struct, frozen=True, kw_only=True):

@@ -47,5 +47,10 @@ class Pin(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.sha256 or self.commit or ""
 
     @property
+    def revision(self) -> str:
+        """The version or the full commit id."""
+        return str(self.version) if self.file else self.identity
+
+    @property
     def label(self) -> str:
         return str(self.version) if self.file else self.identity[:12]

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from upstreamer.model.environment import Needs, version_range
 from upstreamer.model.names import (
     BadValueError,
+    check_argument,
     check_git_url,
     check_name,
     check_relative,
@@ -23,6 +24,7 @@ Device = Literal["cpu", "cuda", "neuron"]
 Role = Literal["proof", "guard"]
 State = Literal["active", "landed", "superseded", "withdrawn"]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+ContextWidth = Annotated[int, Meta(ge=1, le=1000)]
 
 
 def _check_paths(**paths: Iterable[str]) -> None:
@@ -32,6 +34,25 @@ def _check_paths(**paths: Iterable[str]) -> None:
                 check_relative(path)
 
 
+class Nightly(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What `nightly` means for one upstream."""
+
+    branch: str | None = None
+    names_commit: bool = False  # the branch's last subject names the commit that is meant
+    tags: str | None = None
+    prerelease: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.branch is not None) + (self.tags is not None) + self.prerelease != 1:
+            raise ValueError("set exactly one of branch, tags and prerelease")
+        if self.names_commit and self.branch is None:
+            raise BadValueError("names_commit", "it goes only with branch")
+        for key, value in (("branch", self.branch), ("tags", self.tags)):
+            with checking(key):
+                if value is not None:
+                    check_argument(value, key)
+
+
 class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     git: str | None = None
@@ -39,7 +60,8 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
     import_path: tuple[str, ...] = (".",)
     packages: tuple[str, ...] = ()
     release_prefix: str = ""
-    context: Annotated[int, Meta(ge=1, le=1000)] = 3
+    context: ContextWidth = 3
+    nightly: Nightly | str | None = None
 
     def __post_init__(self) -> None:
         if self.git is None and self.pypi is None:
@@ -53,6 +75,17 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
         _check_paths(import_path=self.import_path, release_prefix=[self.release_prefix or "."])
         if wrong := [name for name in self.packages if not name.isidentifier()]:
             raise BadValueError("packages", f"{wrong[0]!r} is not a top-level import name")
+        with checking("nightly"):
+            rule = self.nightly_rule
+        if (self.pypi if rule.prerelease else self.git) is None:
+            source = "pypi" if rule.prerelease else "git"
+            raise BadValueError("nightly", f"this kind of nightly needs the source {source}")
+
+    @property
+    def nightly_rule(self) -> Nightly:
+        if self.nightly is None:
+            return Nightly(branch="HEAD") if self.git else Nightly(prerelease=True)
+        return Nightly(branch=self.nightly) if isinstance(self.nightly, str) else self.nightly
 
 
 class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
@@ -107,7 +140,12 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     pin: Pin
     state: State = "active"
+    reason: str = ""  # for the state
+    landed_in: str | None = None
+    depends_on: str | tuple[str, ...] | None = None
     patches: tuple[str, ...] = ()
+    context: ContextWidth | None = None
+    pull_request: str | int | None = None
     issues: tuple[str, ...] = ()
     related: tuple[str, ...] = ()
     ai_assisted: bool = False
@@ -123,6 +161,13 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
         ):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise BadValueError(key, f"{twice[0]!r} is listed twice")
+        if isinstance(self.depends_on, tuple) and len(self.depends_on) > 1:
+            raise BadValueError("depends_on", "a series has one parent: stack that on the other")
+
+    def parent(self, upstream: str) -> str | None:
+        """The full name of the series that this one is stacked on."""
+        name = "".join(self.depends_on or "")
+        return (name if "/" in name else f"{upstream}/{name}") if name else None
 
     def needs(self, validation: Validation) -> Needs:
         needs = Needs().overridden_by(self)

@@ -17,6 +17,7 @@ def changes(recorded: Inputs, now: Inputs) -> list[str]:
             if same_label
             else f"the pin moved from {recorded.pin.label} to {now.pin.label}"
         )
+    found += _diff_changes(recorded.parents, now.parents, "parent patch")
     found += _diff_changes(recorded.diffs, now.diffs, "patch")
     found += _diff_changes(recorded.setup, now.setup, "setup patch")
     for what, old, new in (

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from upstreamer.adapters.git.checkout import Checkout
-from upstreamer.adapters.store.series import load_series
-from upstreamer.model.errors import UnexportedError
+from upstreamer.model.errors import InputError, UnexportedError
 from upstreamer.ops import trees
 from upstreamer.ops.context import Context
 
@@ -15,25 +14,50 @@ class Applied:
     checkout: Path
     head: str
     patches: int
+    notes: list[str]
 
 
-def apply(context: Context, name: str) -> Applied:
-    context.workspace.require_series(name)
-    checkout = Checkout(context.workspace.checkouts / name)
-    with context.working(), context.workspace.lock(name, context.say):
-        built = trees.build(context, load_series(context.workspace, name))
-        if not checkout.exists:
-            checkout.create(built.repository, built.pin, built.tip)
+def apply(context: Context, name: str, *, set_aside: bool = False) -> Applied:
+    with context.editing(name) as series:
+        checkout = Checkout(context.workspace.checkouts / name)
+        built = trees.build(context, series)
+        notes = trees.notes(series, built)
+        if set_aside and checkout.exists:
+            require_committed(checkout, name)
+            notes += [f"your commits are on the branch {each}" for each in checkout.set_aside()]
         else:
-            refuse_unexported(checkout, built, "or remove the checkout to discard them")
-            checkout.move_to(built.repository, built.pin, built.tip)
-    return Applied(checkout.path, built.tip, len(built.commits))
+            refuse_unexported(checkout, name, built, "or keep them on a branch with --set-aside")
+        show(checkout, built)
+    return Applied(checkout.path, built.tip, len(built.commits), notes)
 
 
-def refuse_unexported(checkout: Checkout, built: trees.Built, alternative: str) -> None:
+def show(checkout: Checkout, built: trees.Built) -> None:
+    """Make a checkout that holds no unexported work show these commits."""
+    put = checkout.move_to if checkout.exists else checkout.create
+    put(built.repository, built.pin, built.base, built.tip)
+
+
+def refuse_unexported(checkout: Checkout, name: str, built: trees.Built, alternative: str) -> None:
     if checkout.exists and (work := checkout.unexported(built.repository, built.pin, built.tip)):
+        refuse_during_rebase(checkout, name)
         raise UnexportedError(
             f"the checkout {checkout.path} has unexported changes: {'; '.join(work)}",
-            "Nothing was touched. Bring them into the series with `git format-patch` and "
-            f"`upstreamer import`, {alternative}.",
+            f"Nothing was touched. Commit them and run `upstreamer export {name}`, {alternative}.",
+        )
+
+
+def require_committed(checkout: Checkout, name: str) -> None:
+    if not checkout.exists:
+        raise InputError(f"{name} has no checkout", f"Make one with `upstreamer apply {name}`.")
+    refuse_during_rebase(checkout, name)
+    if work := checkout.uncommitted():
+        message = f"the checkout {checkout.path} has work that no commit holds: {'; '.join(work)}"
+        raise UnexportedError(message, "Nothing was touched. Only commits count, so commit first.")
+
+
+def refuse_during_rebase(checkout: Checkout, name: str) -> None:
+    if checkout.rebase_file.exists():
+        raise UnexportedError(
+            f"a rebase of {name} has stopped in {checkout.path}, and is unexported",
+            f"End it with `upstreamer rebase {name} --continue` or --abort.",
         )

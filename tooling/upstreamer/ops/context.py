@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from upstreamer.adapters.store import rewrite
 from upstreamer.adapters.store.cache import Cache
-from upstreamer.adapters.store.series import load_settings
+from upstreamer.adapters.store.series import StoredSeries, load_series, load_settings
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base.locks import Say
 from upstreamer.model.errors import UpstreamerError
@@ -27,6 +28,14 @@ class Context:
         """Keeps `clean` from removing anything while the block runs."""
         with self.workspace.in_use(self.say), self.cache.in_use():
             yield
+
+    @contextmanager
+    def editing(self, name: str) -> Iterator[StoredSeries]:
+        """A series, which no other command reads or changes while the block runs."""
+        self.workspace.require_series(name)
+        with self.working(), self.workspace.lock(name, self.say):
+            rewrite.settle(self.workspace, name)
+            yield load_series(self.workspace, name)
 
     def select(self, names: Sequence[str], *, every_state: bool = False) -> list[str]:
         """The series that arguments mean: none means all, and an upstream means all of its own."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from upstreamer.adapters.render import description, facts
 from upstreamer.adapters.render.redact import without_local_paths
 from upstreamer.adapters.store.evidence import EvidenceStore
-from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series
+from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
 from upstreamer.adapters.store.workspace import Workspace, is_local_path
 from upstreamer.harness.protocol import ABSENT
 from upstreamer.model.errors import NoEvidenceError, StaleError
@@ -54,7 +54,7 @@ def describe(context: Context, name: str) -> Described:
         if (excess := len(body) - description.BODY_LIMIT) > 0:
             context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
         path = workspace.write_description(name, body)
-    return Described(path, description.title_and_prose(series, prose)[0], result)
+    return Described(path, title_and_prose(series, prose)[0], result)
 
 
 def _current_judgements(workspace: Workspace, series: StoredSeries) -> list[Judgement]:

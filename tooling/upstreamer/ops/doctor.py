@@ -1,7 +1,6 @@
 """Check this machine and the workspace, offline, and say what to do about each problem."""
 
 import importlib.metadata
-import re
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,7 +78,7 @@ def _check(name: str, look: Callable[[], Finding]) -> Check:
 
 def _git() -> Finding:
     version = command.version()
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < command.OLDEST_GIT:
+    if command.version_numbers(version) < command.OLDEST_GIT:
         raise UnavailableError(f"git {version} is too old", "Install git 2.34 or newer.")
     return "ok", version
 

@@ -44,6 +44,7 @@ def inputs_of(workspace: Workspace, series: StoredSeries, validation: Validation
     return Inputs(
         pin=series.settings.pin,
         diffs=tuple(Hashed(name, patch.diff.sha256) for name, patch in series.patches.items()),
+        parents=tuple(Hashed(name, patch.diff.sha256) for name, patch in series.below.items()),
         setup=tuple(Hashed(name, series.setup[name].diff.sha256) for name in validation.setup),
         settings={key: value for key, value in settings.items() if key not in _NOT_SETTINGS},
         requirements=_plain(series.settings.needs(validation)),

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from upstreamer.adapters.store import rebases
 from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.model.rebase import Check
 from upstreamer.model.verdicts import Result
 from upstreamer.ops.context import Context
 from upstreamer.ops.standing import Standing, current_result, standings
@@ -15,6 +17,8 @@ class Status:
     standings: list[Standing]
     result: Result | None
     checkout: Path | None
+    check: Check | None  # the last `rebase --check`, unless the series has changed since
+    rebasing: bool
 
 
 def status(context: Context, name: str) -> Status:
@@ -22,4 +26,11 @@ def status(context: Context, name: str) -> Status:
     series = load_series(context.workspace, name)
     found = standings(context.workspace, series)
     checkout = context.workspace.checkouts / name
-    return Status(series, found, current_result(found), checkout if checkout.is_dir() else None)
+    return Status(
+        series,
+        found,
+        current_result(found),
+        checkout if checkout.is_dir() else None,
+        rebases.last_check(context.workspace, series),
+        (checkout / rebases.PENDING).exists(),
+    )

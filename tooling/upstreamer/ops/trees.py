@@ -1,15 +1,20 @@
-"""From a series' files to commits and trees, in the upstream's cached clone."""
+"""From a series' files to commits and trees, in the upstream's cached clone, and back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from upstreamer.adapters import archives, releases
+from upstreamer.adapters.git import unshipped
 from upstreamer.adapters.git.apply import apply_diff, carry_change, take_paths
 from upstreamer.adapters.git.clone import Clone
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
+from upstreamer.model.diff import Diff
 from upstreamer.model.errors import ConflictError, InputError
+from upstreamer.model.patch import Patch
+from upstreamer.model.pin import Pin
 from upstreamer.model.series import Upstream, Validation
 from upstreamer.ops.context import Context
 
@@ -18,11 +23,12 @@ from upstreamer.ops.context import Context
 class Built:
     repository: Repository
     pin: str
-    commits: tuple[str, ...]  # one for each patch
+    base: str  # the pin, with the patches of any parent series
+    commits: tuple[str, ...]  # one for each of its own patches
 
     @property
     def tip(self) -> str:
-        return self.commits[-1] if self.commits else self.pin
+        return self.commits[-1] if self.commits else self.base
 
 
 def open_clone(context: Context, name: str, upstream: Upstream) -> Clone:
@@ -30,28 +36,13 @@ def open_clone(context: Context, name: str, upstream: Upstream) -> Clone:
     return Clone(path, context.cache.lock_file(path.name), context.say)
 
 
-def build(context: Context, series: StoredSeries) -> Built:
-    """The pin, fetched if need be, and the patches as commits on it."""
-    clone = open_clone(context, series.upstream_name, series.upstream)
-    repository = clone.repository
-    commits = [_pin_commit(context, series, clone)]
-    tree = repository.tree_of(commits[0])
-    for name, patch in series.patches.items():
-        try:
-            tree = apply_diff(repository, tree, patch.diff)
-        except ConflictError as error:
-            where = f"{series.upstream_name} {series.settings.pin.label}"
-            raise ConflictError(f"{name} does not apply to {where}: {error.message}") from None
-        commits.append(repository.commit(tree, commits[-1], patch))
-    return Built(repository, commits[0], tuple(commits[1:]))
-
-
-def _pin_commit(context: Context, series: StoredSeries, clone: Clone) -> str:
-    pin, upstream = series.settings.pin, series.upstream
+def pin_commit(context: Context, name: str, upstream: Upstream, pin: Pin) -> str:
+    """The pin as a commit in the clone, fetched if need be."""
+    clone = open_clone(context, name, upstream)
     if pin.file is None:
         url = context.workspace.git_url(upstream)
         if url is None:
-            raise InputError(f"the pin is a commit, but {series.upstream_name} has no git source")
+            raise InputError(f"the pin is a commit, but {name} has no git source")
         return clone.resolve(url, pin.identity)
     # The file's name is in the key, so that an old hash cannot vouch for another version's name.
     key = f"{pin.sha256}-{files.short_hash(pin.file, upstream.release_prefix)}"
@@ -61,10 +52,83 @@ def _pin_commit(context: Context, series: StoredSeries, clone: Clone) -> str:
     return clone.add_release(key, pin.file, archives.members(archive, upstream.release_prefix))
 
 
+def build(context: Context, series: StoredSeries) -> Built:
+    """The pin, and the patches as commits on it."""
+    name, upstream = series.upstream_name, series.upstream
+    pin = pin_commit(context, name, upstream, series.settings.pin)
+    return build_on(open_clone(context, name, upstream).repository, pin, series)
+
+
+def build_on(repository: Repository, pin: str, series: StoredSeries) -> Built:
+    release = pin if series.settings.pin.file else None
+    commits, tree = [pin], repository.tree_of(pin)
+    for name, patch in [*series.below.items(), *series.patches.items()]:
+        try:
+            live, waiting = patch.diff, Diff()
+            if release:
+                live, waiting = unshipped.split(repository, release, tree, patch.diff)
+            tree = apply_diff(repository, tree, live)
+            tree = unshipped.carry(repository, tree, waiting, len(commits))
+        except ConflictError as error:
+            raise _does_not_apply(series, name, error) from None
+        commits.append(repository.commit(tree, commits[-1], patch))
+    base, *own = commits[len(series.below) :]
+    return Built(repository, pin, base, tuple(own))
+
+
+def _does_not_apply(series: StoredSeries, name: str, error: ConflictError) -> ConflictError:
+    pin = series.settings.pin
+    where, hint = f"{series.upstream_name} {pin.label}", None
+    if name in series.below:
+        hint = f"Give {series.name} the same pin as {series.parent}."
+    elif series.below:
+        where = f"{series.parent} on {where}"
+        if series.held_file.exists() and not series.held:
+            hint = (
+                f"Follow the parent with `upstreamer rebase {series.name} --onto {pin.revision}`."
+            )
+    return ConflictError(f"{name} does not apply to {where}: {error.message}", hint)
+
+
+def as_patches(repository: Repository, commits: Iterable[str], context: int) -> list[Patch]:
+    """Commits as a series stores them. An empty one has an empty diff."""
+    return [
+        repository.as_patch(commit, unshipped.whole_diff(repository, f"{commit}^", commit, context))
+        for commit in commits
+    ]
+
+
+def require_same_files(built: Built, old: str, new: str) -> None:
+    """Patches are stored only if applying them makes the change that they were taken from."""
+    repository = built.repository
+    wrong = set(repository.changed_paths(old, new)) & set(repository.changed_paths(new, built.tip))
+    if wrong:
+        wrong -= set(unshipped.carried(repository, built.pin, built.tip).paths)
+    if lost := sorted(path for path in wrong if not path.startswith(f"{unshipped.FOLDER}/")):
+        raise InputError(f"the change to {lost[0]} cannot be stored as a patch")
+
+
+def notes(series: StoredSeries, built: Built) -> list[str]:
+    """Where the commits are not simply the patch files on the pin."""
+    pin, found = series.settings.pin, []
+    if pin.file and (paths := unshipped.carried(built.repository, built.base, built.tip).paths):
+        found.append(unshipped.note(paths, f"{series.upstream_name} {pin.label}"))
+    if series.held:
+        found.append(
+            f"{series.parent} has moved to another pin; until {series.name} is rebased too, it "
+            "stays on the patches that its parent had here"
+        )
+    return found
+
+
 def side_trees(series: StoredSeries, built: Built, validation: Validation) -> tuple[str, str]:
     """The trees that a validation runs. Raises ConflictError if a setup patch does not fit."""
     repository = built.repository
-    before, after = repository.tree_of(built.pin), repository.tree_of(built.tip)
+    before, after = repository.tree_of(built.base), repository.tree_of(built.tip)
+    if series.settings.pin.file:
+        before, after = (
+            take_paths(repository, tree, built.pin, [unshipped.FOLDER]) for tree in (before, after)
+        )
     if paths := [PurePosixPath(path).as_posix() for path in validation.tests_from_patch]:
         for path in paths:
             if not repository.entries(after, [path]):

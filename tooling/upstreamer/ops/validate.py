@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from upstreamer.adapters.git.checkout import Checkout
+from upstreamer.adapters.store.rewrite import name_patches
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.adapters.store.workspace import Workspace
-from upstreamer.model.errors import InputError, StaleError, UnexportedError, suggest
+from upstreamer.model.errors import InputError, StaleError, suggest
 from upstreamer.model.evidence import Run
 from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops import trees
-from upstreamer.ops.apply import refuse_unexported
+from upstreamer.ops.apply import refuse_unexported, require_committed
 from upstreamer.ops.context import Context
 from upstreamer.ops.record import Recorder, Where
 from upstreamer.ops.standing import current_result, standings
@@ -33,6 +34,8 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
             series = load_series(workspace, name)
             check_scripts(workspace, series)
             built = trees.build(context, series)
+            for note in trees.notes(series, built):
+                context.say(f"note: {note}")
             stored, earlier = series, current_result(standings(workspace, series))
             if earlier is None:
                 workspace.set_description_aside(name)
@@ -41,7 +44,7 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
                 series, built = _from_checkout(checkout, series, built)
             elif use is None:
                 refuse_unexported(
-                    checkout, built, "or validate with --use patches or --use checkout"
+                    checkout, name, built, "or validate with --use patches or --use checkout"
                 )
         runs = [
             Recorder(context, series, built, validation, where).record()
@@ -71,13 +74,9 @@ def _from_checkout(
     checkout: Checkout, series: StoredSeries, built: trees.Built
 ) -> tuple[StoredSeries, trees.Built]:
     """The series as if the checkout's commits were its patch files."""
-    if not checkout.exists:
-        raise InputError(f"{series.name} has no checkout", "Make one with `upstreamer apply`.")
-    if work := checkout.uncommitted():
-        message = f"the checkout {checkout.path} cannot be validated: {'; '.join(work)}"
-        raise UnexportedError(message, "Only commits are validated, so commit first.")
-    commits = checkout.copy_commits(built.repository, built.pin)
-    found = (built.repository.as_patch(commit, series.upstream.context) for commit in commits)
-    changing = (patch for patch in found if patch.diff.files)
-    patches = {patch.file_name(number): patch for number, patch in enumerate(changing, 1)}
+    require_committed(checkout, series.name)
+    head = str(checkout.repository.find_commit("HEAD"))
+    commits = checkout.copy_commits(built.repository, built.base, head)
+    found = trees.as_patches(built.repository, commits, series.context)
+    patches = name_patches(series, [patch for patch in found if patch.diff.files])
     return replace(series, patches=patches), replace(built, commits=tuple(commits))

@@ -8,16 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from upstreamer.adapters.archives import Member
-from upstreamer.adapters.git.command import git
+from upstreamer.adapters.git import remote
+from upstreamer.adapters.git.remote import Refs
 from upstreamer.adapters.git.repository import COMMITTER, Repository
 from upstreamer.base import files, locks
 from upstreamer.base.locks import Say
-from upstreamer.model.errors import InputError, UnavailableError, suggest
 from upstreamer.model.names import without_credentials
 from upstreamer.model.pin import COMMIT_ID
-
-_BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
 
 
 class Clone:
@@ -26,18 +23,18 @@ class Clone:
         self._lock = lock
         self._say = say
 
-    def resolve(self, url: str, revision: str) -> str:
+    def resolve(self, url: str, revision: str, refs: Refs | None = None) -> str:
         """The commit that `revision` names at the remote now. Offline only for a known full id."""
         if COMMIT_ID.fullmatch(revision) and self.repository.find_commit(_pin_ref(revision)):
             return revision
         with locks.exclusive(self._lock, "the clone", self._say):
-            if COMMIT_ID.fullmatch(revision) and _is_whole(self.repository, revision):
+            if COMMIT_ID.fullmatch(revision) and remote.is_whole(self.repository, revision):
                 return _keep(self.repository, revision)
             self._say(f"fetching {without_credentials(url)}")
-            refs = self._list_remote(url)
+            refs = remote.list_refs(url) if refs is None else refs
             sha256 = any(len(object_id) == 64 for object_id in refs.values())
             with self._writable("sha256" if sha256 else "sha1") as repository:
-                return _keep(repository, _fetch(repository, url, refs, revision))
+                return _keep(repository, remote.fetch(repository, url, refs, revision))
 
     def find_release(self, key: str) -> str | None:
         return self.repository.find_commit(f"refs/releases/{key}")
@@ -66,48 +63,6 @@ class Clone:
         else:
             with files.staged(self.repository.path) as folder:
                 yield Repository.create(folder, object_format)
-
-    def _list_remote(self, url: str) -> dict[str, str]:
-        listed = git(Path("/"), "ls-remote", "--", url, as_user=True, check=False)
-        if listed.code != 0:
-            raise _unreachable(url, listed.complaint)
-        rows = (line.split("\t") for line in listed.text.splitlines())
-        return {name: object_id for object_id, name in rows}
-
-
-def _fetch(repository: Repository, url: str, refs: dict[str, str], revision: str) -> str:
-    # HEAD and refs such as refs/pull/1/head are fetched only when they are asked for.
-    name, suffix = re.split(r"(?=[~^])|$", revision, maxsplit=1)
-    other = next((ref for ref in (name, f"refs/{name}") if ref in refs), None)
-    wanted = [*_BRANCHES_AND_TAGS, *([f"+{other}:refs/asked-for"] if other else [])]
-    fetched = repository.git(*_FETCH, "--prune", "--", url, *wanted, as_user=True, check=False)
-    if fetched.code != 0 and refs:
-        raise _unreachable(url, fetched.complaint)
-    if COMMIT_ID.fullmatch(revision) and not _is_whole(repository, revision):
-        repository.git(*_FETCH, "--", url, revision, as_user=True, check=False)
-    commit = repository.find_commit(f"refs/asked-for{suffix}" if other else revision)
-    if commit is None:
-        names = (re.sub(r"^refs/(heads|tags)/|\^\{\}$", "", ref) for ref in refs)
-        raise InputError(
-            f"{without_credentials(url)} has no branch, tag or commit {revision!r}",
-            suggest(revision, {name for name in names if "refs/" not in name}, "It has"),
-        )
-    return commit
-
-
-def _unreachable(url: str, complaint: str) -> UnavailableError:
-    return UnavailableError(
-        f"cannot reach {without_credentials(url)}: {complaint.splitlines()[0]}",
-        "Check the network, your credentials, and `git` in upstream.toml.",
-    )
-
-
-def _is_whole(repository: Repository, commit: str) -> bool:
-    """An interrupted fetch can leave a commit without its files."""
-    if repository.find_commit(commit) != commit:
-        return False
-    walk = ("rev-list", "--quiet", "--objects", commit, "--not", "--all")
-    return repository.git(*walk, check=False).code == 0
 
 
 def _keep(repository: Repository, commit: str) -> str:

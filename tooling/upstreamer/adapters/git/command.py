@@ -1,9 +1,11 @@
 """Runs git so that neither the user's settings nor an enclosing repository change the result."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
@@ -50,6 +52,35 @@ def git(
     check: bool = True,
 ) -> Finished:
     """Run git in `folder`. `as_user` keeps the user's settings: credentials, proxies, ignores."""
+    with tempfile.TemporaryFile() as spool:
+        if isinstance(stdin, bytes):
+            spool.write(stdin)
+            spool.seek(0)
+            stdin = spool
+        with _started(folder, args, stdin, env, as_user) as child:
+            finished = process.finish(child)
+    if check and finished.code != 0:
+        name = next((str(arg) for arg in args if not str(arg).startswith("-")), "")
+        raise UnavailableError(f"git {name} failed in {folder}: {finished.complaint}")
+    return finished
+
+
+@contextmanager
+def conversation(folder: Path, *args: str | Path) -> Iterator[process.Child]:
+    """A git that answers one request after another, until the block ends."""
+    with _started(folder, args, process.PIPE, None, False) as child, process.ended_on_exit(child):
+        yield child
+        child.communicate()
+
+
+@contextmanager
+def _started(
+    folder: Path,
+    args: Sequence[str | Path],
+    stdin: IO[bytes] | int,
+    env: Mapping[str, str] | None,
+    as_user: bool,
+) -> Iterator[process.Child]:
     if shutil.which("git") is None:
         raise UnavailableError("git is not on PATH", "Install git 2.34 or newer.")
     from git import Git  # slow to load, and most uses of `status` need none
@@ -66,19 +97,15 @@ def git(
         command += ["-c", setting]
     command += map(str, args)
 
-    with tempfile.TemporaryFile() as spool:
-        if isinstance(stdin, bytes):
-            spool.write(stdin)
-            spool.seek(0)
-            stdin = spool
-        source = cast(BinaryIO, stdin)
-        started = Git().execute(command, istream=source, env=ours, as_process=True, shell=False)
-        finished = process.finish(cast(process.Child, started.proc))
-    if check and finished.code != 0:
-        name = next((str(arg) for arg in args if not str(arg).startswith("-")), "")
-        raise UnavailableError(f"git {name} failed in {folder}: {finished.complaint}")
-    return finished
+    # GitPython kills the program when this wrapper goes, so it must outlive the block.
+    source = cast(BinaryIO, stdin)
+    started = Git().execute(command, istream=source, env=ours, as_process=True, shell=False)
+    yield cast(process.Child, started.proc)
 
 
 def version() -> str:
     return git(Path("/"), "--version").text.split()[2]
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", text)[:3])

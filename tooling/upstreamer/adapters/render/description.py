@@ -1,6 +1,5 @@
 """The pull request description, from the author's prose and the facts of each validation."""
 
-import re
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from upstreamer.adapters.render import markdown
 from upstreamer.adapters.render.facts import ValidationFacts
 from upstreamer.adapters.render.redact import without_local_paths
-from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.adapters.store.series import StoredSeries, title_and_prose
 from upstreamer.adapters.store.shipped import shipped
 from upstreamer.base import text
 from upstreamer.model.errors import InputError
@@ -21,15 +20,6 @@ from upstreamer.model.verdicts import Result
 TEMPLATE = "description.md.j2"
 BODY_LIMIT = 65_536  # GitHub's
 _FOLD_LIMITS = (12_000, 6000, 3000, 1500, 600, 200, 0)  # characters in each folded log or script
-
-
-def title_and_prose(series: StoredSeries, prose: str) -> tuple[str, str]:
-    patches = list(series.patches.values())
-    if heading := re.match(r"((?:<!--(?:(?!-->)[\s\S])*-->\s*)*)# +(.+)\n*", prose):
-        title, prose = heading[2].strip(), heading[1] + prose[heading.end() :]
-    else:
-        title = patches[0].subject if patches else series.name
-    return title, prose or "\n\n".join(patch.body for patch in patches if patch.body)
 
 
 def render(

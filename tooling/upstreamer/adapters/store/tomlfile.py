@@ -3,7 +3,8 @@
 import re
 import tomllib
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,9 @@ T = TypeVar("T", bound=msgspec.Struct)
 Where = tuple[str | int, ...]
 
 _OTHER_PROGRAMS = ("pytest", "command")
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\n])*"|' + r"'''.*?'''|'[^'\n]*'|#[^\n]*", re.S
+)
 
 
 def load(path: Path, label: str, kind: type[T]) -> T:
@@ -53,8 +57,9 @@ def edit(path: Path, label: str, change: Callable[[Any], None]) -> None:
     source = text.read_text(path, label)
     document = tomlkit.parse(text.unix_lines(source))
     change(document)
+    changed = _with_lost_comments(text.unix_lines(source), tomlkit.dumps(document))
     newline = "\r\n" if "\r\n" in source else "\n"
-    files.write_atomic(path, tomlkit.dumps(document).replace("\n", newline).encode())
+    files.write_atomic(path, changed.replace("\n", newline).encode())
 
 
 def append(table: Any, key: str, values: list[str]) -> None:
@@ -67,10 +72,35 @@ def append(table: Any, key: str, values: list[str]) -> None:
     table[key].extend(values)
 
 
+def assign(document: Any, values: Mapping[str, str | None]) -> None:
+    """Set top-level keys within `edit`; None removes one."""
+    for key, value in values.items():
+        if value is None:
+            document.pop(key, None)
+        elif document.get(key) != value:
+            document[key] = value
+
+
 def quote(value: str) -> str:
     import tomlkit
 
     return tomlkit.string(value).as_string()
+
+
+def _with_lost_comments(old: str, new: str) -> str:
+    """tomlkit removes a value's comment with the value. Put it back, above the line after it."""
+
+    def comments(source: str) -> list[re.Match[str]]:
+        return [match for match in _STRING_OR_COMMENT.finditer(source) if match[0][0] == "#"]
+
+    kept = {match[0] for match in comments(new)}
+    lines = new.split("\n")
+    for lost in (match for match in comments(old) if match[0] not in kept):
+        later = (line for line in old[lost.end() :].split("\n") if line and lines.count(line) == 1)
+        anchor = next(later, None)
+        lines.insert(lines.index(anchor) if anchor else len(lines) - (not lines[-1]), lost[0])
+    restored = "\n".join(lines)
+    return restored if tomllib.loads(restored) == tomllib.loads(new) else new
 
 
 def _parse(source: str, label: str) -> dict[str, Any]:
@@ -89,6 +119,7 @@ def _parse(source: str, label: str) -> dict[str, Any]:
         raise InputError(f"{label}, line {line}: not valid TOML: {cause}", hint) from None
 
 
+@cache
 def _table_type(kind: type[msgspec.Struct], key: str) -> type[msgspec.Struct] | None:
     annotation = typing.get_type_hints(kind)[key]
     inner = (typing.get_args(annotation) or (annotation,))[0]

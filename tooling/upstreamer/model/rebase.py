@@ -1,0 +1,82 @@
+"""What a rebase found, as it is reported and as `.upstreamer/` stores it."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from upstreamer.model.pin import Pin
+
+Outcome = Literal["clean", "landed", "partly-landed", "conflict"]
+
+
+class Culprit(Struct, frozen=True):
+    id: str  # a full commit id, or a version
+    subject: str
+
+
+class Move(Struct, frozen=True):
+    function: str
+    path: str
+    line: int
+    now: str  # its name there
+
+
+class Conflict(Struct, frozen=True):
+    path: str
+    patch: str
+    commits: tuple[Culprit, ...] = ()
+    moved: tuple[Move, ...] = ()
+
+
+class Dropped(Struct, frozen=True):
+    patch: str
+    landed_in: str
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    outcome: Outcome
+    pin: Pin  # before the rebase
+    onto: Pin
+    landed_in: str | None = None
+    dropped: tuple[Dropped, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    blocked_by: str | None = None  # the series below it that could not be rebased
+    probably_landed_in: str | None = None
+    taken_back_in: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    format: int
+    checked: datetime
+    fingerprint: str  # of the series that was checked
+    report: Report
+
+
+class Stop(Struct, frozen=True):
+    """The checkout at the moment when a conflict was handed to the user."""
+
+    head: str
+    tree: str  # with the conflict markers
+    pick: str
+    signature: str
+
+
+class Pending(Struct, frozen=True, kw_only=True):
+    """A rebase that waits for --continue or --abort."""
+
+    format: int
+    fingerprint: str
+    report: Report  # as it will be once the conflicts are resolved
+    parent: str | None
+    original: str  # the checkout's HEAD before
+    base: str  # the commit that the patches go on
+    picks: dict[str, str]  # each patch's file name, by its commit
+    stop: Stop | None = None  # None while git is at work
+    waiting: tuple[str, ...] = ()  # the series stacked on it, which follow
+
+
+def short(revision: str) -> str:
+    """A commit id or a version, for a message."""
+    return revision[:12] if len(revision) >= 40 else revision

@@ -1,0 +1,1 @@
+"""Move series to another upstream state. Start reading at `run.py`."""

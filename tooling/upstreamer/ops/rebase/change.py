@@ -1,0 +1,127 @@
+"""The net change of some patches, and how it fits one upstream state."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from upstreamer.adapters.git.objects import Entry
+from upstreamer.model.landing import Fit
+from upstreamer.model.shipping import is_auxiliary
+from upstreamer.ops.rebase.destination import Destination
+
+Names = Mapping[str, str]  # what upstream has renamed some of the files to
+Lines = Counter[bytes]
+
+
+class Change:
+    def __init__(self, to: Destination, old: str, new: str, unseen: set[str]) -> None:
+        """`unseen` files are left out, since no state that is searched could show them."""
+        self._to, self._objects = to, to.objects
+        every = to.objects.changes(old, new)
+        self.files = {path: pair for path, pair in every.items() if path not in unseen}
+        left_out = {path: every[path][0] for path in every if path not in self.files}
+        self.old, self.new = old, to.objects.edited(new, left_out)
+
+    @cached_property
+    def lines(self) -> dict[str, tuple[Lines, Lines]]:
+        """Each file's lines before and after, without their order and without blank ones."""
+        return {
+            path: (self._count(old), self._count(new)) for path, (old, new) in self.files.items()
+        }
+
+    def holds(self, commit: str, names: Names) -> bool:
+        """Whether merging it there changes nothing."""
+
+        def compute() -> bool:
+            now = self._entries(commit, names)
+            untouched = any(now[path] == old is not None for path, (old, _) in self.files.items())
+            return (
+                not untouched
+                and self.may_hold(commit, names)
+                and self.fit(commit, names) == "holds"
+            )
+
+        return self._recall("holds", commit, names, compute)
+
+    def may_hold(self, commit: str, names: Names) -> bool:
+        """Whether the lines that it adds are there. This rules out most commits without a merge."""
+
+        def compute() -> bool:
+            for path, entry in self._entries(commit, names).items():
+                # A file that is gone may have been renamed in a way that only a merge sees.
+                if entry or self.files[path][0] is None:
+                    content = self._objects.content(entry)
+                    if not all(line in content for line in self._added[path]):
+                        return False
+            return True
+
+        return self._recall("may-hold", commit, names, compute)
+
+    def fit(self, commit: str, names: Names) -> Fit:
+        moves = {
+            path: name
+            for path, name in names.items()
+            if self.files[path][1] and name not in self.files
+        }
+        old, new = (
+            self._objects.edited(
+                tree,
+                {
+                    **dict.fromkeys(moves),
+                    **{name: self.files[path][side] for path, name in moves.items()},
+                },
+            )
+            for side, tree in enumerate((self.old, self.new))
+        )
+        ours = self._objects.tree_of(commit)
+        merged = self._to.merger.merge(old, ours, new).tree
+        return "conflicts" if merged is None else "holds" if merged == ours else "applies"
+
+    def is_undone(self, commit: str, names: Names) -> bool:
+        """For a change that was there: whether any of it has been taken back."""
+
+        def compute() -> bool:
+            fit = self.fit(commit, names)
+            if fit != "conflicts":
+                return fit == "applies"
+            # Edits to one file must not hide that the fix in another was reverted.
+            now = self._entries(commit, names)
+            main = [path for path in now if not is_auxiliary(path)] or list(now)
+            return any(self._is_restored(path, now[path]) for path in main)
+
+        return self._recall("undone", commit, names, compute)
+
+    def builds_on(self, earlier: "Change") -> bool:
+        """Whether it removes a line that `earlier` adds, or the other way round."""
+        for path in self.files.keys() & earlier.files.keys():
+            (old, new), (first, second) = self.lines[path], earlier.lines[path]
+            if (old - new) & (second - first) or (new - old) & (first - second):
+                return True
+            if None in (*self.files[path], *earlier.files[path]):
+                return True
+        return False
+
+    @cached_property
+    def _added(self) -> dict[str, list[bytes]]:
+        return {path: list(new - old) for path, (old, new) in self.lines.items()}
+
+    def _is_restored(self, path: str, entry: Entry | None) -> bool:
+        if entry is None or entry == self.files[path][0]:
+            return entry is not None
+        (old, new), now = self.lines[path], self._count(entry)
+        back = [now[line] >= old[line] for line in old - new]
+        return bool(back) and all(back) and all(now[line] <= old[line] for line in new - old)
+
+    def _entries(self, commit: str, names: Names) -> dict[str, Entry | None]:
+        tree = self._objects.tree_of(commit)
+        return {
+            path: self._objects.entry(tree, names.get(path, path) if new else path)
+            for path, (_, new) in self.files.items()
+        }
+
+    def _count(self, entry: Entry | None) -> Lines:
+        return Counter(filter(bytes.strip, self._objects.content(entry).split(b"\n")))
+
+    def _recall(self, what: str, commit: str, names: Names, compute: Callable[[], bool]) -> bool:
+        key = (what, self.old, self.new, commit, sorted(names.items()))
+        return self._to.memo.recall(key, bool, compute)

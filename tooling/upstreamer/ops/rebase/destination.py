@@ -1,0 +1,114 @@
+"""Where one upstream's series are going, and the tools that they share on the way."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.version import Version
+
+from upstreamer import __version__
+from upstreamer.adapters import releases
+from upstreamer.adapters.git import command, remote
+from upstreamer.adapters.git.history import History
+from upstreamer.adapters.git.merge import Merger
+from upstreamer.adapters.git.objects import Objects, open_objects
+from upstreamer.adapters.git.repository import Repository
+from upstreamer.adapters.store.memo import Memo, open_memo
+from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.base import files
+from upstreamer.model.errors import InputError, UnavailableError
+from upstreamer.model.pin import Pin
+from upstreamer.model.series import Upstream
+from upstreamer.model.shipping import Shipped
+from upstreamer.ops import trees
+from upstreamer.ops.context import Context
+
+_MEMO_LAYOUT = 1  # raise this when a rule whose answers are remembered changes
+
+
+@contextmanager
+def open_destination(context: Context, name: str, pin: Pin) -> Iterator["Destination"]:
+    upstream = context.workspace.upstream(name)
+    commit = trees.pin_commit(context, name, upstream, pin)
+    repository = trees.open_clone(context, name, upstream).repository
+    git = command.version()
+    # Inside the clone, because its answers name the clone's objects.
+    path = repository.path / f"memo-{files.short_hash(_MEMO_LAYOUT, __version__, git)}.sqlite"
+    with open_objects(repository) as objects, open_memo(path) as memo, ExitStack() as stack:
+        merger = Merger(objects, memo, command.version_numbers(git), context.cache.scratch, stack)
+        yield Destination(context, name, upstream, pin, commit, repository, objects, memo, merger)
+
+
+@dataclass
+class Destination:
+    context: Context
+    name: str
+    upstream: Upstream
+    pin: Pin
+    commit: str
+    repository: Repository
+    objects: Objects
+    memo: Memo
+    merger: Merger
+
+    @property
+    def tree(self) -> str:
+        return self.objects.tree_of(self.commit)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.pin.label}"
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.repository, self.memo, self.commit)
+
+    @cached_property
+    def shipped(self) -> Shipped | None:
+        return Shipped(self.repository.entries(self.commit)) if self.pin.file else None
+
+    @cached_property
+    def versions(self) -> list[Version]:
+        return releases.versions(str(self.upstream.pypi))
+
+    def build(self, series: StoredSeries) -> trees.Built:
+        return self.recall_built(
+            ("built", series.fingerprint), lambda: trees.build(self.context, series)
+        )
+
+    def recall_built(self, key: tuple[str, ...], build: Callable[[], trees.Built]) -> trees.Built:
+        def compute() -> list[str]:
+            built = build()
+            return [built.pin, built.base, *built.commits]
+
+        pin, base, *commits = self.memo.recall(
+            key, list[str], compute, lambda commits: self.objects.has(commits[-1])
+        )
+        return trees.Built(self.repository, pin, base, tuple(commits))
+
+    def release(self, version: Version) -> str:
+        """One of the releases on the way, as a commit."""
+        project = str(self.upstream.pypi)
+        pin = self.memo.recall(
+            ("release", project, str(version)),
+            Pin,
+            lambda: releases.resolve(self.context.cache, project, str(version)),
+        )
+        return trees.pin_commit(self.context, self.name, self.upstream, pin)
+
+    def origin_of(self, release: Pin) -> str | None:
+        """The commit that a release was cut from: the pin's own note, or the version's tag."""
+        url = str(self.context.workspace.git_url(self.upstream))
+        clone = trees.open_clone(self.context, self.name, self.upstream)
+        with suppress(InputError, UnavailableError):
+            if release.commit:
+                return clone.resolve(url, release.commit)
+            for tag in (f"refs/tags/v{release.version}", f"refs/tags/{release.version}"):
+                if commit := self._refs.get(f"{tag}^{{}}") or self._refs.get(tag):
+                    return clone.resolve(url, commit, self._refs)
+        return None
+
+    @cached_property
+    def _refs(self) -> remote.Refs:
+        return remote.list_refs(str(self.context.workspace.git_url(self.upstream)))
