@@ -38,7 +38,7 @@ class Objects:
         self._answers = cast(IO[bytes], reader.stdout)
         self._listings: dict[str, dict[str, Entry]] = {}
         self._trees: dict[str, str] = {}
-        self._blob = lru_cache(maxsize=256)(self._read)
+        self._blob = lru_cache(maxsize=2048)(self._read)
 
     def has(self, object_id: str) -> bool:
         return self._ask(object_id) is not None

@@ -87,22 +87,6 @@ class Repository:
         walk = ("--literal-pathspecs", "rev-list", "--objects", "--no-object-names", commit)
         return set(self.git(*walk, "--", *paths).text.split()) if paths else set()
 
-    def files_holding(self, commit: str, words: Sequence[bytes], extension: str) -> list[str]:
-        search = (
-            "grep",
-            "-l",
-            "-z",
-            "-w",
-            "--fixed-strings",
-            "-f",
-            "-",
-            commit,
-            "--",
-            f"*.{extension}",
-        )
-        listing = self.git(*search, stdin=b"\n".join(words), check=False).stdout
-        return [row.partition(":")[2] for row in os.fsdecode(listing).split("\0") if row]
-
     def raw_diff(self, old: str, new: str, context: int = 3) -> bytes:
         options = ("--patch", "--find-renames", "--binary", "--full-index", f"--unified={context}")
         return self.git("diff-tree", *options, old, new).stdout

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import TypeVar
 
 from upstreamer.adapters.git.objects import Entry
+from upstreamer.base import files
 from upstreamer.model.landing import Fit
 from upstreamer.model.shipping import is_auxiliary
 from upstreamer.ops.rebase.destination import Destination
 
 Names = Mapping[str, str]  # what upstream has renamed some of the files to
 Lines = Counter[bytes]
+T = TypeVar("T")
 
 
 class Change:
@@ -41,7 +44,7 @@ class Change:
                 and self.fit(commit, names) == "holds"
             )
 
-        return self._recall("holds", commit, names, compute)
+        return self._recall("holds", commit, names, compute, bool)
 
     def may_hold(self, commit: str, names: Names) -> bool:
         """Whether the lines that it adds are there. This rules out most commits without a merge."""
@@ -55,7 +58,7 @@ class Change:
                         return False
             return True
 
-        return self._recall("may-hold", commit, names, compute)
+        return self._recall("may-hold", commit, names, compute, bool)
 
     def fit(self, commit: str, names: Names) -> Fit:
         moves = {
@@ -89,7 +92,21 @@ class Change:
             main = [path for path in now if not is_auxiliary(path)] or list(now)
             return any(self._is_restored(path, now[path]) for path in main)
 
-        return self._recall("undone", commit, names, compute)
+        return self._recall("undone", commit, names, compute, bool)
+
+    def footprint(self, commit: str, names: Names) -> str:
+        """Stays the same while upstream adds and removes none of the lines that this changes."""
+
+        def compute() -> str:
+            parts: list[object] = []
+            for path, entry in self._entries(commit, names).items():
+                (old, new), now = self.lines[path], self._count(entry)
+                changed = sorted((old - new) + (new - old))
+                # A change that only moves lines or sets a mode leaves no such trace.
+                parts += [entry and entry[0], [now[line] for line in changed] or entry]
+            return files.short_hash(*parts)
+
+        return self._recall("footprint", commit, names, compute, str)
 
     def builds_on(self, earlier: "Change") -> bool:
         """Whether it removes a line that `earlier` adds, or the other way round."""
@@ -122,6 +139,8 @@ class Change:
     def _count(self, entry: Entry | None) -> Lines:
         return Counter(filter(bytes.strip, self._objects.content(entry).split(b"\n")))
 
-    def _recall(self, what: str, commit: str, names: Names, compute: Callable[[], bool]) -> bool:
+    def _recall(
+        self, what: str, commit: str, names: Names, compute: Callable[[], T], kind: type[T]
+    ) -> T:
         key = (what, self.old, self.new, commit, sorted(names.items()))
-        return self._to.memo.recall(key, bool, compute)
+        return self._to.memo.recall(key, kind, compute)

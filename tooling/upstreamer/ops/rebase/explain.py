@@ -1,18 +1,30 @@
 """Why a patch conflicts: the upstream commits that changed its lines, and where its code went."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import groupby
+from posixpath import splitext
 
-from upstreamer.adapters.git.objects import Entry
-from upstreamer.model import definitions
-from upstreamer.model.diff import Diff, FileDiff, split_lines
+from msgspec import Struct
+
+from upstreamer.adapters.git.objects import Changes, Entry
+from upstreamer.model.definitions import TELLING, Outline
+from upstreamer.model.diff import Diff, FileDiff
 from upstreamer.model.rebase import Conflict, Move
 from upstreamer.ops.rebase.destination import Destination
 from upstreamer.ops.rebase.timelines import Timeline
 
-_TELLING = 16  # a shorter line, such as `return None`, is found everywhere
+_ALIKE = 0.5  # the share of its lines that a function keeps under another name
 _MOST_PLACES = 3
+_STUB_LINES = 3  # what is left of a function that only calls its successor
+_outline = lru_cache(maxsize=512)(Outline)
+
+
+class _Found(Struct):
+    moves: list[Move]
+    files: list[Entry | None]
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class Edit:
     def telling(self) -> list[bytes]:
         """Its longest lines first, and those that it changes before its neighbours."""
         lines = sorted(self.old, key=lambda line: (line not in self.removed, -len(line.strip())))
-        return [line.strip() for line in lines if len(line.strip()) >= _TELLING]
+        return [line.strip() for line in lines if len(line.strip()) >= TELLING]
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,10 @@ class Case:
     timeline: Timeline
     pin: str
     before: str  # the tree that the patch applies to
+
+    @cached_property
+    def _upstream_changes(self) -> Changes:
+        return self.to.objects.changes(self.to.objects.tree_of(self.pin), self.to.tree)
 
     def conflicts(self, patch: str, diff: Diff, paths: Sequence[str]) -> tuple[Conflict, ...]:
         found: dict[str, Conflict] = {}
@@ -59,16 +75,13 @@ class Case:
         steps = _changes(self._entry(self.pin, file.old_path), entries)
         key = ("culprits", self.pin, file.old_path, hit, steps)
         commits = self.to.memo.recall(key, list[str], lambda: self._culprits(file, hit, steps))
-        lines = split_lines(
-            self.to.objects.content(self.to.objects.entry(self.before, file.old_path))
-        )
-        moved: dict[str, list[Move]] = {}
+        before = self.to.objects.entry(self.before, file.old_path)
+        outline = _outline(file.old_path, self.to.objects.content(before))
         # With all its lines still there, the conflict may come from their moving within the file.
-        for edit in hit or edits:
-            name = definitions.enclosing(file.old_path, lines, edit.at)
-            if name and not moved.get(name):
-                moved[name] = self._moves(file.old_path, name, edit, [*steps][-1:])
-        moves = tuple(move for each in moved.values() for move in each)
+        functions = dict.fromkeys(filter(None, (outline.enclosing(e.at) for e in hit or edits)))
+        moves = tuple(
+            move for name in functions for move in self._moves(file.old_path, name, [*steps][-1:])
+        )
         return Conflict(path, patch, tuple(map(self.timeline.describe, commits)), moves)
 
     def _culprits(
@@ -83,50 +96,43 @@ class Case:
             old = new
         return found or list(steps)
 
-    def _moves(self, path: str, name: str, edit: Edit, last_step: list[str]) -> list[Move]:
-        anchor = next(iter(edit.telling), b"")
-        old, new = (split_lines(self._content(at, path)) for at in (self.pin, self.to.commit))
-        here = definitions.find(path, new, name)
-        if name in here and anchor in b"".join(new):
-            passed = definitions.changed_places(path, old, new, name)
-            return [Move(name, path, here[name], name)] * passed
-        key = (self.pin, path, name, anchor, last_step)
+    def _moves(self, path: str, name: str, last_step: list[str]) -> list[Move]:
+        """Searched again only once the old file or the new one has changed."""
 
-        def new_places(other: str) -> dict[str, int]:
-            """Those that the pin had as well are look-alikes."""
-            now, then = (self._places(at, other, name, anchor) for at in (self.to.commit, self.pin))
-            return {each: line for each, line in now.items() if each not in then}
+        def with_files(moves: list[Move]) -> _Found:
+            return _Found(moves, [self._entry(self.to.commit, move.path) for move in moves])
 
-        def search() -> list[str]:
-            words = [name.rpartition(".")[2].encode(), *filter(None, [anchor])]
-            others = self.to.repository.files_holding(
-                self.to.commit, words, path.rpartition(".")[2]
-            )
-            return [other for other in others if new_places(other)]
+        return self.to.memo.recall(
+            ("moved", self.pin, path, name, last_step),
+            _Found,
+            lambda: with_files(self._search(path, name)),
+            lambda found: found == with_files(found.moves),
+        ).moves
 
-        others = self.to.memo.recall(
-            ("moved", *key), list[str], search, lambda old: all(map(new_places, old))
-        )
-        scored = [
-            (
-                (anchor in self._content(self.to.commit, other) and bool(anchor)) + (now == name),
-                move,
-            )
-            for other in others
-            for now, line in new_places(other).items()
-            for move in [Move(name, other, line, now)]
-        ]
-        best = max((score for score, _ in scored), default=0)
-        moves = [move for score, move in scored if score == best]
-        # A method called `forward` in another class is no sign by itself.
-        return moves if (best or "." not in name) and len(moves) <= _MOST_PLACES else []
-
-    def _places(self, commit: str, path: str, name: str, anchor: bytes) -> dict[str, int]:
-        """The definitions in a file that have this name, or that hold this line."""
-        lines = split_lines(self._content(commit, path))
-        holding = (at for at, line in enumerate(lines) if anchor and line.strip() == anchor)
-        by_line = {definitions.enclosing(path, lines, at): at + 1 for at in holding}
-        return {**{n: at for n, at in by_line.items() if n}, **definitions.find(path, lines, name)}
+    def _search(self, path: str, name: str) -> list[Move]:
+        """A new definition with the same name, or else one with most of the same lines."""
+        objects = self.to.objects
+        old, new = (_outline(path, self._content(at, path)) for at in (self.pin, self.to.commit))
+        body, outermost = old.bodies[name], name.partition(".")[0].encode()
+        is_stub = len(new.bodies[name]) <= min(_STUB_LINES, len(body) // 2)
+        if name in new.starts and not (body and is_stub):
+            return [Move(name, path, new.starts[name], name)] * new.has_passed_another(old, name)
+        words = [b"def " + outermost, b"class " + outermost, *sorted(sorted(body), key=len)[-3:]]
+        scored: defaultdict[float, list[Move]] = defaultdict(list)
+        for other, pair in self._upstream_changes.items():
+            if splitext(other)[1] != splitext(path)[1]:
+                continue
+            content = objects.content(pair[1])
+            if not any(word in content for word in words):
+                continue
+            look_alikes, there = (_outline(other, objects.content(entry)) for entry in pair)
+            for found in there.starts.keys() - look_alikes.starts.keys():
+                share = len(body & there.bodies[found]) / max(len(body), 2)
+                if found == name or share >= _ALIKE:
+                    move = Move(name, other, there.starts[found], found)
+                    scored[share + _ALIKE * (found == name)].append(move)
+        best = sorted(scored[max(scored, default=0)], key=lambda move: (move.path, move.line))
+        return best if len(best) <= _MOST_PLACES else []
 
     def _entry(self, commit: str, path: str) -> Entry | None:
         return self.to.objects.entry(self.to.objects.tree_of(commit), path)

@@ -10,8 +10,7 @@ from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.store import rewrite
 from upstreamer.adapters.store.rewrite import Rewrite, name_patches
 from upstreamer.adapters.store.series import StoredSeries, load_series
-from upstreamer.model import definitions
-from upstreamer.model.diff import split_lines
+from upstreamer.model.definitions import Outline
 from upstreamer.model.environment import Needs
 from upstreamer.model.errors import ConflictError, InputError
 from upstreamer.model.patch import Patch
@@ -123,9 +122,9 @@ def _strayed(planner: Planner, new: StoredSeries, built: trees.Built) -> list[st
         for patch, parent in zip(series.patches.values(), (made.base, *made.commits), strict=False):
             for file in patch.diff.files:
                 content = objects.content(objects.entry(objects.tree_of(parent), file.old_path))
-                lines = split_lines(content)
+                outline = Outline(file.old_path, content)
                 edits = (edit for edit in edits_of(file) if edit.removed)
-                names = (definitions.enclosing(file.old_path, lines, edit.at) for edit in edits)
+                names = (outline.enclosing(edit.at) for edit in edits)
                 found.setdefault(patch.subject, set()).update(filter(None, names))
         return found
 

@@ -31,10 +31,16 @@ class Timeline(ABC):
 
     def fate(self, change: Change) -> Fate:
         points = self.points(change.files)
+        last, standing = next(reversed(points)), set()
 
         def undone(commit: str, landed: str | None) -> bool:
-            if change.is_undone(commit, points[commit]):
+            # Most later commits edit other parts of the files, and need no merge.
+            footprint = change.footprint(commit, points[commit])
+            if (footprint not in standing or commit == last) and change.is_undone(
+                commit, points[commit]
+            ):
                 return True
+            standing.add(footprint)
             return self._says_undone(commit, landed) and not change.holds(commit, points[commit])
 
         there = self.start is not None and change.holds(self.start, {})

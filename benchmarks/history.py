@@ -1,0 +1,94 @@
+"""A seeded upstream of the size and pace of torchtitan, and patch series made against it."""
+
+import random
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+FILES, FUNCTIONS, COMMITS = 800, 30, 2000
+PIN_AGES = (300, 900)  # in commits; at five a day, two to six months
+DAY = 86_400
+
+
+@dataclass
+class Series:
+    name: str
+    pin: int
+    commits: list[dict[tuple[int, int], str]]  # the new body of each (file, function)
+    landed_at: int | None
+
+
+def git(folder: Path, *args: str | Path, stdin: bytes | None = None, check: bool = True) -> str:
+    done = subprocess.run(["git", "-C", folder, *args], input=stdin, capture_output=True)
+    if check and done.returncode:
+        raise SystemExit(done.stderr.decode())
+    return done.stdout.decode().strip()
+
+
+def build(folder: Path, count: int, nights: int) -> list[Series]:
+    """Make the repository, with a branch `pin/NAME` and `work/NAME` for each series.
+
+    Upstream's commits are the tags `c0` on. A few files get most of the edits, as in real history,
+    and the series patch those same files. Upstream squashes one series in five.
+    """
+    chance = random.Random(0)
+    weights = [1 / (rank + 8) for rank in range(FILES)]
+
+    def edit(label: str) -> dict[tuple[int, int], str]:
+        files = chance.choices(range(FILES), weights, k=chance.randint(1, 5))
+        return {(file, chance.randrange(FUNCTIONS)): label for file in files}
+
+    series = []
+    for number in range(count):
+        pin = COMMITS - chance.randint(*PIN_AGES)
+        commits = [edit(f"fix_{number}_{each}") for each in range(chance.choice([1, 1, 1, 2, 3]))]
+        landed_at = pin + chance.randint(5, 60) if number % 5 == 0 else None
+        series.append(Series(f"fix-{number:03d}", pin, commits, landed_at))
+
+    bodies = {(file, function): "first" for file in range(FILES) for function in range(FUNCTIONS)}
+    stream = []
+    for number in range(COMMITS + nights + 1):
+        change = edit(f"step_{number}") if number else dict(bodies)
+        for each in series:
+            for commit in each.commits if each.landed_at == number else ():
+                change.update(commit)
+        bodies.update(change)
+        stream.append(_commit("refs/heads/all", f"Step {number}", number, change, bodies))
+        stream.append(b"reset refs/tags/c%d\nfrom refs/heads/all\n\n" % number)
+        for each in (each for each in series if each.pin == number):
+            own = dict(bodies)
+            for branch in ("pin", "work"):
+                stream.append(f"reset refs/heads/{branch}/{each.name}\n".encode())
+                stream.append(b"from refs/heads/all\n\n")
+            for at, commit in enumerate(each.commits, 1):
+                own.update(commit)
+                subject = f"Mend part {at} of {each.name}"
+                stream.append(_commit(f"refs/heads/work/{each.name}", subject, number, commit, own))
+    folder.mkdir()
+    git(folder, "init", "--quiet", "--bare", "--initial-branch=main")
+    git(folder, "fast-import", "--quiet", stdin=b"".join(stream))
+    git(folder, "branch", "main", f"c{COMMITS}")
+    git(folder, "gc", "--quiet")
+    return series
+
+
+def _commit(
+    ref: str,
+    subject: str,
+    number: int,
+    change: dict[tuple[int, int], str],
+    bodies: dict[tuple[int, int], str],
+) -> bytes:
+    date = 1_700_000_000 + number * DAY // 5
+    text = f"commit {ref}\ncommitter Benchmark <benchmark@invalid> {date} +0000\n"
+    text += f"data {len(subject)}\n{subject}\n"
+    for file in sorted({file for file, _ in change}):
+        content = "".join(_function(file, each, bodies[file, each]) for each in range(FUNCTIONS))
+        path = f"lib/part_{file % 12}/unit_{file % 7}/module_{file}.py"
+        text += f"M 100644 inline {path}\ndata {len(content)}\n{content}\n"
+    return text.encode()
+
+
+def _function(file: int, number: int, body: str) -> str:
+    steps = "".join(f"    value = stage_{n}(value, {file}, {number})\n" for n in range(8))
+    return f"def function_{file}_{number}(value):\n{steps}    return {body}(value)\n\n\n"
