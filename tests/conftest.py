@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support import Index, Upstream, Workspace
+from support import Index, Upstream, Workspace, lib
 
 _REAL_ENVIRONMENT = dict(os.environ)
 
@@ -75,3 +75,16 @@ def ws(started, upstream):
     """The same with one patch, which turns `toy.FIXED` from False to True."""
     started.ok("import", "toy/fix", upstream.fix())
     return started
+
+
+@pytest.fixture
+def up(tmp_path):
+    """An upstream with three functions in one file."""
+    return Upstream(tmp_path / "up", {**lib(), "toy/__init__.py": "", "README": "toy\n"})
+
+
+@pytest.fixture
+def one(empty, up):
+    """A workspace whose series toy/fix changes `second` in that upstream."""
+    empty.start(up, (lib(second="fixed(value)"), "Mend the second function"))
+    return empty

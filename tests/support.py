@@ -9,6 +9,7 @@ import sys
 import tarfile
 import textwrap
 import time
+import tomllib
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,20 @@ PROJECT = Path(__file__).parents[1]
 BROKEN = "FIXED = False\n\n\ndef mean(total, size):\n    return total\n"
 FIXED = "FIXED = True\n\n\ndef mean(total, size):\n    return total / size\n"
 PROOF = "assert toy.FIXED, 'the bug'"
+
+
+def module(*names, **bodies):
+    """Source with one function for each name, far enough apart to merge on their own."""
+    bodies = {**dict.fromkeys(names, "value"), **bodies}
+    steps = "".join(f"    value = {{0}}_step_{number}(value)\n" for number in range(4))
+    return "\n\n".join(
+        f"def {name}(value):\n{steps.format(name)}    return {body}\n"
+        for name, body in bodies.items()
+    )
+
+
+def lib(**bodies):
+    return {"toy/lib.py": module("first", "second", "third", **bodies)}
 
 
 def git(folder, *args):
@@ -161,6 +176,10 @@ class Outcome:
         return row
 
     @property
+    def rows(self):
+        return {row["name"]: row for row in self.json["series"]}
+
+    @property
     def error(self):
         return self.json.get("error") or self.row["error"]
 
@@ -209,9 +228,10 @@ class Workspace:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, text=True, start_new_session=True, **pipes)
 
-    def set(self, **keys):
+    def set(self, name="toy/fix", **keys):
         """Set top-level keys of series.toml."""
-        self.toml.write_text(tomlkit.dumps(keys) + self.toml.read_text())
+        path = self.root / "patches" / name / "series.toml"
+        path.write_text(tomlkit.dumps(keys) + path.read_text())
 
     def add_validation(self, body=PROOF, name="cpu", prelude="import toy", **keys):
         script = f"validation/toy/{name}.py"
@@ -225,6 +245,29 @@ class Workspace:
     def validate(self, body=PROOF, **keys):
         self.add_validation(body, **keys)
         return self.run("validate", "toy/fix")
+
+    def start(self, upstream, *commits, name="toy/fix", pin="main"):
+        """A new series with these (files, message) commits."""
+        if not self.upstream_toml.exists():
+            self.ok("add", "toy", "--git", upstream.path)
+        self.ok("new", name, "--pin", pin)
+        self.ok("import", name, upstream.patch(*commits))
+
+    def commit(self, files, message="Mine", name="toy/fix"):
+        """Commit in a series' checkout."""
+        checkout = self.root / ".upstreamer/checkouts" / name
+        write(checkout, files)
+        git(checkout, "add", "-A")
+        git(checkout, "commit", "-q", "--cleanup=verbatim", "-m", message)
+
+    def settings(self, name="toy/fix"):
+        return tomllib.loads((self.root / "patches" / name / "series.toml").read_text())
+
+    def stored(self):
+        return snapshot(self.root / "patches")
+
+    def applied(self, path, name="toy/fix"):
+        return Path(self.ok("apply", name).row["checkout"], path).read_text()
 
     def description(self):
         return Path(self.ok("describe", "toy/fix").row["description"]).read_text()

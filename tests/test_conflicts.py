@@ -1,0 +1,218 @@
+"""A conflict is explained, left to the user as git would leave it, and never guessed."""
+
+import shutil
+
+import pytest
+
+from support import git, lib, module, replace, snapshot, write
+
+THEIRS = lib(second="theirs(value)")
+BOTH = lib(second="fixed(theirs(value))")
+
+
+@pytest.fixture
+def stopped(one, up):
+    up.commit(THEIRS, "Rework the second function")
+    assert one.run("rebase").code == 3
+    return one
+
+
+def resolve(workspace, files):
+    write(workspace.checkout, files)
+    git(workspace.checkout, "add", "-A")
+
+
+def test_a_conflict_names_the_file_and_only_the_commits_that_caused_it(one, up):
+    up.commit(lib(first="harmless"))
+    culprit = up.commit(lib(first="harmless", second="theirs"), "Rework the second function")
+    up.commit(lib(first="harmless", second="theirs", third="harmless"))
+    before = one.stored()
+    outcome = one.run("rebase")
+    assert (outcome.code, outcome.row["outcome"]) == (3, "conflict")
+    assert outcome.row["conflicts"] == [
+        {
+            "path": "toy/lib.py",
+            "patch": "0001-mend-the-second-function.patch",
+            "commits": [{"id": culprit, "subject": "Rework the second function"}],
+            "moved": [],
+        }
+    ]
+    assert outcome.row["checkout"] == str(one.checkout)
+    assert git(one.checkout, "status", "--porcelain") == "UU toy/lib.py"
+    assert one.stored() == before
+    assert one.ok("status").row["rebasing"] is True
+
+
+@pytest.mark.parametrize(
+    ("files", "where"),
+    [
+        ({"toy/new.py": module("other", "second")}, "toy/new.py:9"),
+        (
+            {"toy/new.py": module("second").replace("def second", "def renamed")},
+            "toy/new.py:1, in renamed",
+        ),
+        ({"toy/lib.py": module("first", "third", *"abcdef", "second")}, "toy/lib.py:65"),
+    ],
+)
+def test_a_conflict_says_where_the_function_went(one, up, files, where):
+    mover = up.commit({"toy/lib.py": module("first", "third"), **files})
+    shown = one.text("rebase", "--check").out
+    assert f"second moved to {where}\n" in shown
+    assert f"changed by {mover[:12]}" in shown
+
+
+def test_continue_stores_the_resolution(stopped, up):
+    assert "still in conflict" in stopped.fails(3, "rebase", "--continue")
+    git(stopped.checkout, "add", "-A")
+    assert "markers are left in toy/lib.py" in stopped.fails(3, "rebase", "--continue")
+    resolve(stopped, BOTH)
+    write(stopped.checkout, {"forgotten.py": ""})
+    assert "forgotten.py" in stopped.fails(2, "rebase", "--continue")
+    write(stopped.checkout, {"forgotten.py": None})
+    assert stopped.ok("rebase", "--continue").row["outcome"] == "clean"
+    assert stopped.settings()["pin"]["commit"] == git(up.path, "rev-parse", "main")
+    stopped.ok("export", "--check")
+    assert stopped.ok("clean").json["removed"] == [str(stopped.checkout)]
+    assert stopped.applied("toy/lib.py") == BOTH["toy/lib.py"]
+
+
+def test_other_commands_leave_a_stopped_rebase_alone(stopped):
+    write(stopped.checkout, BOTH)
+    before = stopped.stored(), snapshot(stopped.checkout)
+    for command in ("apply", "export", "validate", "rebase"):
+        assert "--continue" in stopped.fails(2, command, "toy/fix")
+    assert "--continue" in stopped.fails(2, "retire", "toy/fix", "--as", "landed")
+    assert stopped.ok("clean", "--cache").json["kept"][0]["path"] == str(stopped.checkout)
+    assert (stopped.stored(), snapshot(stopped.checkout)) == before
+    git(stopped.checkout, "add", "-A")
+    stopped.ok("rebase", "--continue")
+
+
+@pytest.mark.parametrize("with_git", [False, True])
+def test_several_conflicts_keep_every_message_whole(empty, up, with_git):
+    messages = ["First\n\n# Test plan\nRan it.", "Landed", "Third\n\n## Why\nBecause."]
+    states = [{"first": "a"}, {"first": "a", "second": "b"}]
+    states.append({**states[1], "third": "c"})
+    empty.start(up, *zip((lib(**state) for state in states), messages, strict=True))
+    up.commit(lib(first="x", second="b", third="z"))
+    before = empty.stored()
+    assert empty.run("rebase").row["conflicts"][0]["patch"] == "0001-first.patch"
+    resolve(empty, lib(first="ax", second="b", third="z"))
+    assert empty.run("rebase", "--continue").row["conflicts"][0]["patch"] == "0003-third.patch"
+    assert empty.stored() == before
+    resolve(empty, lib(first="ax", second="b", third="cz"))
+    if with_git:
+        git(empty.checkout, "-c", "core.editor=true", "rebase", "--continue")
+    assert empty.ok("rebase", "--continue").row["outcome"] == "partly-landed"
+    log = git(empty.checkout, "log", "--reverse", "--format=%B", "pin..")
+    assert log == f"{messages[0]}\n\n{messages[2]}"
+
+
+def test_abort_restores_the_checkout(stopped):
+    before = stopped.stored()
+    assert stopped.ok("rebase", "--abort").row["notes"] == []
+    assert git(stopped.checkout, "status", "--porcelain", "--branch") == "## series"
+    assert (stopped.checkout / "toy/lib.py").read_text() == lib(second="fixed(value)")["toy/lib.py"]
+    assert stopped.stored() == before
+    assert stopped.ok("clean").json["removed"] == [str(stopped.checkout)]
+
+
+def test_abort_keeps_all_that_the_user_did(stopped):
+    resolve(stopped, lib(second="staged"))
+    write(stopped.checkout, {**BOTH, "README": "edited\n", "notes": "new\n"})
+    notes = stopped.ok("rebase", "--abort").row["notes"]
+    branch = notes[0].split()[-1]
+    assert git(stopped.checkout, "show", f"{branch}:toy/lib.py") == BOTH["toy/lib.py"].strip()
+    assert "return staged" in git(stopped.checkout, "show", f"{branch}~1:toy/lib.py")
+    assert git(stopped.checkout, "status", "--porcelain") == "M README\n?? notes"
+    assert stopped.ok("clean").json["removed"] == []
+
+
+def test_gits_own_abort_is_not_taken_for_a_resolution(stopped):
+    before = stopped.stored()
+    git(stopped.checkout, "rebase", "--abort")
+    assert "no longer on" in stopped.fails(2, "rebase", "--continue")
+    stopped.ok("rebase", "--abort")
+    assert stopped.stored() == before
+    stopped.ok("apply", "toy/fix")
+
+
+def test_resolving_a_series_away_does_not_make_it_landed(stopped):
+    before = stopped.stored()
+    resolve(stopped, THEIRS)
+    assert "retire" in stopped.fails(2, "rebase", "--continue")
+    stopped.ok("rebase", "--abort")
+    assert stopped.stored() == before
+    assert stopped.run("rebase").row["outcome"] == "conflict"
+
+
+def test_continue_refuses_when_the_files_changed_meanwhile(stopped):
+    resolve(stopped, BOTH)
+    replace(next(stopped.series.glob("*.patch")), "fixed(", "pulled(")
+    before = stopped.stored()
+    assert "changed after its rebase began" in stopped.fails(2, "rebase", "--continue")
+    assert stopped.stored() == before
+
+
+def again(workspace, saved):
+    """Put the series back as it was, with neither a checkout nor a cache."""
+    shutil.rmtree(workspace.series)
+    write(workspace.root, saved)
+    workspace.ok("clean", "--cache")
+
+
+def test_a_resolution_is_remembered_for_the_same_conflict_only(stopped, up):
+    saved = stopped.stored()
+    resolve(stopped, BOTH)
+    stopped.ok("rebase", "--continue")
+    again(stopped, saved)
+    up.commit(lib(first="newer", second="theirs(value)"))
+    row = stopped.ok("rebase").row
+    assert "resolved as you did before" in row["notes"][0]
+    expected = lib(first="newer", second="fixed(theirs(value))")
+    assert stopped.applied("toy/lib.py") == expected["toy/lib.py"]
+    again(stopped, saved)
+    up.commit(lib(second="different(value)"))
+    assert stopped.run("rebase").row["outcome"] == "conflict"
+
+
+def test_a_fix_that_was_ported_to_another_file_is_remembered_whole(one, up):
+    saved = one.stored()
+    moved = {"toy/lib.py": module("first", "third"), "toy/new.py": module("second")}
+    up.commit(moved)
+    one.run("rebase")
+    resolve(one, {**moved, "toy/new.py": module(second="fixed(value)")})
+    one.ok("rebase", "--continue")
+    again(one, saved)
+    one.ok("rebase")
+    assert one.applied("toy/new.py") == module(second="fixed(value)")
+    again(one, saved)
+    up.commit({"toy/new.py": module(second="changed again")})
+    assert one.run("rebase").row["outcome"] == "conflict"
+
+
+def test_neither_upstreams_attributes_nor_the_users_settings_resolve_a_conflict(one, up, tmp_path):
+    up.commit({**THEIRS, ".gitattributes": "*.py merge=union\n"})
+    write(tmp_path, {"home/.gitconfig": "[merge]\ndefault = union\n[commit]\ngpgsign = true\n"})
+    assert one.run("rebase").row["outcome"] == "conflict"
+    assert "<<<<<<<" in (one.checkout / "toy/lib.py").read_text()
+    resolve(one, BOTH)
+    one.ok("rebase", "--continue")
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "state"),
+    [
+        (lib(second="x"), {"toy/lib.py": None}, "DU toy/lib.py"),
+        ({"toy/lib.py": None}, lib(second="x"), "UD toy/lib.py"),
+        ({"new": "mine\n"}, {"new": "theirs\n"}, "AA new"),
+        ({"data": b"\0mine"}, {"data": b"\0theirs"}, "AA data"),
+    ],
+)
+def test_conflicts_that_are_not_about_lines(empty, up, mine, theirs, state):
+    empty.start(up, (mine, "Mine"))
+    culprit = up.commit(theirs)
+    checked = empty.run("rebase", "--check").row["conflicts"]
+    assert [(each["path"], each["commits"][0]["id"]) for each in checked] == [(state[3:], culprit)]
+    assert empty.run("rebase").row["conflicts"] == checked
+    assert git(empty.checkout, "status", "--porcelain") == state

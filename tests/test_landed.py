@@ -1,0 +1,205 @@
+"""`landed` is a claim: it needs the whole change in upstream, and still there."""
+
+import pytest
+
+from support import git, lib, module, replace
+
+MENDED = "fixed(value)"
+TEST = {"tests/test_lib.py": module("test_one", "test_two")}
+
+
+def check(workspace):
+    return workspace.run("rebase", "--check").row
+
+
+@pytest.fixture
+def three(empty, up):
+    empty.start(
+        up,
+        (lib(first="draft"), "Try the first"),
+        (lib(first="final"), "Finish the first"),
+        (lib(first="final", third="also"), "Mend the third"),
+    )
+    return empty
+
+
+def test_a_squashed_series_is_found_under_later_edits_and_keeps_its_files(three, up):
+    patches = {path: data for path, data in three.stored().items() if path.suffix == ".patch"}
+    pin = three.settings()["pin"]
+    up.commit(lib(second="unrelated"))
+    landed = up.commit(lib(first="final", second="unrelated", third="also"), "Other words (#99)")
+    up.commit(lib(first="edited on top", second="unrelated", third="also"))
+    row = three.ok("rebase").row
+    assert (row["outcome"], row["landed_in"]) == ("landed", landed)
+    settings = three.settings()
+    assert (settings["state"], settings["landed_in"], settings["pin"]) == ("landed", landed, pin)
+    assert patches.items() <= three.stored().items()
+    assert three.ok("rebase").json["series"] == []
+
+
+def test_patches_that_landed_one_by_one_with_edits_between_are_landed(three, up):
+    up.commit(lib(first="final"))
+    up.commit(lib(first="edited"))
+    last = up.commit(lib(first="edited", third="also"))
+    assert check(three)["landed_in"] == last
+
+
+@pytest.mark.parametrize(
+    ("taken", "left"),
+    [
+        ({"first": "final"}, ["0001-mend-the-third.patch"]),
+        ({"first": "draft"}, ["0001-finish-the-first.patch", "0002-mend-the-third.patch"]),
+        ({"third": "also"}, ["0001-try-the-first.patch", "0002-finish-the-first.patch"]),
+    ],
+)
+def test_landed_patches_are_dropped_from_a_partly_landed_series(three, up, taken, left):
+    landed = up.commit(lib(**taken))
+    row = three.ok("rebase").row
+    assert (row["outcome"], row["landed_in"]) == ("partly-landed", None)
+    assert [each["landed_in"] for each in row["dropped"]] == [landed] * (3 - len(left))
+    assert sorted(path.name for path in three.series.glob("*.patch")) == left
+    assert (three.settings()["patches"], three.settings()["state"]) == (left, "active")
+    assert three.applied("toy/lib.py") == lib(first="final", third="also")["toy/lib.py"]
+
+
+def test_a_patch_that_cleans_up_after_an_unlanded_one_stays(empty, up):
+    empty.start(
+        up,
+        ({**lib(first="debug"), "new.py": "x\n"}, "Add, with debugging"),
+        (lib(third="also"), "Stop debugging, and mend the third"),
+    )
+    up.commit(lib(third="also"))
+    assert empty.ok("rebase").row["outcome"] == "clean"
+    assert empty.applied("toy/lib.py") == lib(third="also")["toy/lib.py"]
+
+
+def test_a_change_that_was_taken_back_is_clean_and_active_until_it_lands_again(one, up):
+    landed = up.commit(lib(second=MENDED))
+    one.ok("rebase")
+    undone = up.commit(lib())
+    row = one.ok("rebase", "toy/fix").row
+    assert (row["outcome"], row["landed_in"], row["taken_back_in"]) == ("clean", None, undone)
+    assert landed[:12] in row["notes"][0]
+    assert (one.settings()["state"], "landed_in" in one.settings()) == ("active", False)
+
+
+def test_a_second_landing_is_the_one_that_is_named(one, up):
+    up.commit(lib(second=MENDED))
+    up.commit(lib())
+    again = up.commit(lib(second=MENDED))
+    assert check(one)["landed_in"] == again
+
+
+def test_a_revert_is_not_hidden_by_later_edits_to_the_same_lines(one, up):
+    up.commit(lib(second=MENDED))
+    undone = up.commit(lib())
+    up.commit(lib(second="something else"))
+    row = check(one)
+    assert (row["outcome"], row["taken_back_in"]) == ("conflict", undone)
+
+
+def test_a_revert_is_not_hidden_by_edits_beside_it_or_in_the_tests(empty, up):
+    empty.start(up, ({**lib(second=MENDED), **TEST}, "Mend"))
+    up.commit({**lib(second=MENDED), **TEST})
+    up.commit({"tests/test_lib.py": module("test_one", test_two="edited")})
+    assert check(empty)["outcome"] == "landed"
+    up.commit({"toy/lib.py": lib()["toy/lib.py"].replace("second_step_3", "beside")})
+    assert check(empty)["outcome"] == "conflict"
+
+
+def test_a_revert_of_added_lines_is_known_by_its_message_when_it_conflicts(empty, up):
+    text = lib()["toy/lib.py"]
+    guarded = {"toy/lib.py": text.replace("def second(value):\n", "def second(value):\n    x()\n")}
+    empty.start(up, (guarded, "Guard"))
+    landed = up.commit(guarded)
+    up.commit({"toy/lib.py": text.replace("second_step_0", "y")}, f"Undo\n\nThis reverts commit {landed}.")
+    assert check(empty)["outcome"] == "conflict"
+
+
+def test_renames_before_and_after_the_landing_are_followed(empty, up):
+    empty.start(up, ({**lib(second=MENDED), **TEST}, "Mend"))
+    up.commit({"toy/lib.py": None, "toy/core.py": lib()["toy/lib.py"]})
+    landed = up.commit({"toy/core.py": lib(second=MENDED)["toy/lib.py"], **TEST})
+    up.commit({"tests/test_lib.py": None, "tests/test_core.py": TEST["tests/test_lib.py"]})
+    assert check(empty)["landed_in"] == landed
+
+
+def test_a_file_that_was_deleted_and_added_elsewhere_is_searched_too(one, up):
+    up.commit({"toy/lib.py": None})
+    up.commit({"toy/core.py": lib()["toy/lib.py"]})
+    landed = up.commit({"toy/core.py": lib(second=MENDED)["toy/lib.py"]})
+    up.commit({"README": "later\n"})
+    assert check(one)["landed_in"] == landed
+
+
+def test_the_commit_that_a_merge_brought_in_is_named(one, up):
+    up.commit({"README": "meanwhile\n"})
+    git(up.path, "merge", "--no-ff", "--no-edit", "work")
+    assert check(one)["landed_in"] == git(up.path, "rev-parse", "work")
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"toy/lib.py": lib(second=MENDED)["toy/lib.py"].replace("    return fixed", "\treturn fixed")},
+        lib(third=MENDED),
+        {"toy/copy.py": lib(second=MENDED)["toy/lib.py"]},
+        {"toy/lib.py": None},
+    ],
+    ids=["other indentation", "another function", "another file", "the file is deleted"],
+)
+def test_something_similar_is_not_landed(one, up, state):
+    up.commit(state)
+    assert check(one)["outcome"] in ("clean", "conflict")
+
+
+def test_half_of_a_patch_is_not_landed(empty, up):
+    empty.start(up, ({**lib(second=MENDED), **TEST}, "Mend"))
+    up.commit(lib(second=MENDED))
+    assert empty.ok("rebase").row["outcome"] == "clean"
+    assert "lib.py" not in (empty.series / "0001-mend.patch").read_text().replace("test_lib", "")
+
+
+def test_a_state_from_before_the_bug_is_not_a_landing(empty, up):
+    before_the_bug = git(up.path, "rev-parse", "main")
+    up.commit(lib(second="the bug"))
+    empty.start(up, (lib(), "Undo the bug"))
+    stored = empty.stored()
+    assert "not because upstream took it" in empty.fails(2, "rebase", "--onto", before_the_bug)
+    assert empty.stored() == stored
+
+
+def test_a_series_with_no_net_change_is_never_landed(started, upstream):
+    upstream.commit({"new": ""})
+    assert started.ok("rebase").row["outcome"] == "clean"
+    started.ok("apply", "toy/fix")
+    started.commit({"README": "there\n"})
+    started.commit({"README": "toy\n"})
+    started.ok("export")
+    upstream.commit({"newer": ""})
+    assert started.ok("rebase").row["outcome"] == "clean"
+
+
+@pytest.mark.parametrize(
+    ("message", "mark"),
+    [
+        ("Mend the Second function (#12)", "the title"),
+        ("Other words\n\nDifferential Revision: D4242", "the trailer"),
+        ("Other words (#77)", "the pull request #77"),
+        ("Other words\n\nPull Request resolved: https://example.org/o/r/pull/77", "the pull request"),
+    ],
+)
+def test_a_name_alone_is_only_probably_landed_and_retires_nothing(one, up, message, mark):
+    replace(next(one.series.glob("*.patch")), "---\ndiff", "Differential Revision: D4242\n---\ndiff")
+    one.set(pull_request="https://example.org/o/r/pull/77")
+    altered = up.commit({"toy/their_way.py": "x\n"}, message)
+    row = one.ok("rebase").row
+    assert (row["outcome"], row["landed_in"], row["probably_landed_in"]) == ("clean", None, altered)
+    assert f"probably landed, altered: {altered[:12]} has {mark}" in row["notes"][0]
+    assert one.settings()["state"] == "active"
+
+
+def test_a_common_title_in_other_files_is_no_sign(empty, up):
+    empty.start(up, (lib(second=MENDED), "Fix lint"))
+    up.commit({"README": "x\n"}, "Fix lint (#3)")
+    assert check(empty)["probably_landed_in"] is None
