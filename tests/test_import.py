@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from importing import tree
 from support import FIXED, git, replace, snapshot, write
 from upstreamer.model.patch import parse_patches
 
@@ -9,10 +10,6 @@ TWINS = "".join(
     f"def {name}(values):\n" + "".join(f"    {each} = 0\n" for each in "abcxdef") + "\n\n"
     for name in ("first", "second")
 )
-
-
-def tree(folder, revision="HEAD"):
-    return git(folder, "rev-parse", f"{revision}^{{tree}}")
 
 
 def test_every_kind_of_change_gives_the_same_tree_here_and_through_git_am(empty, upstream):
@@ -112,7 +109,7 @@ def test_a_hunk_never_lands_in_a_look_alike(empty, upstream, upstream_has, lands
     [
         (lambda text: "", 2, "empty"),
         (lambda text: "<!DOCTYPE html>", 2, "HTML"),
-        (lambda text: text[text.index("diff --git") :], 2, "format-patch"),
+        (lambda text: "Some words.\n", 2, "not a patch"),
         (lambda text: text[: text.index("+FIXED")], 2, "truncated"),
         (lambda text: text[: text.index("diff --git a/toy")], 2, "truncated"),
         (lambda text: text[: text.index("\n---\n")], 2, "truncated"),

@@ -4,12 +4,13 @@ import codecs
 import hashlib
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from upstreamer.model.names import leaves_tree
 
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
-_HEADER = re.compile(
+HEADER = re.compile(
     rb"(old mode|new mode|new file mode|deleted file mode|(dis)?similarity index|index"
     rb"|(rename|copy) (from|to)|---|\+\+\+) "
 )
@@ -37,6 +38,12 @@ class Hunk:
                 kept.append(line[1:-1] if following.startswith(b"\\") else line[1:])
         return kept
 
+    def at(self, start: int, growth: int) -> "Hunk":
+        """The same lines at `start`, below hunks that together add `growth` lines."""
+        old, new = len(self.side(b"-")), len(self.side(b"+"))
+        numbers = (start + bool(old), old, start + growth + bool(new), new)
+        return replace(self, start=start, header=b"@@ -%d,%d +%d,%d @@\n" % numbers)
+
 
 @dataclass(frozen=True)
 class FileDiff:
@@ -51,10 +58,35 @@ class FileDiff:
         return any(line.startswith(b"new file mode") for line in self.header)
 
     @property
+    def deletes(self) -> bool:
+        return any(line.startswith(b"deleted file mode") for line in self.header)
+
+    @property
+    def moves(self) -> bool:
+        """Whether it renames or copies the file."""
+        return any(line.startswith((b"rename ", b"copy ")) for line in self.header)
+
+    @property
     def old_blob(self) -> str | None:
         """The start of the id of the file that the diff was made from, where it says."""
-        found = (re.match(rb"index ([0-9a-f]+)\.\.", line) for line in self.header)
+        return self._blob(rb"index ([0-9a-f]+)\.\.")
+
+    @property
+    def new_blob(self) -> str | None:
+        return self._blob(rb"index [0-9a-f]+\.\.([0-9a-f]+)")
+
+    def _blob(self, pattern: bytes) -> str | None:
+        found = (re.match(pattern, line) for line in self.header)
         return next((match[1].decode() for match in found if match), None)
+
+    def at(self, starts: Sequence[int]) -> "FileDiff":
+        """The same diff with its hunks at these lines."""
+        placed: list[Hunk] = []
+        growth = 0
+        for hunk, start in zip(self.hunks, starts, strict=True):
+            placed.append(hunk.at(start, growth))
+            growth += len(hunk.side(b"+")) - len(hunk.side(b"-"))
+        return replace(self, hunks=tuple(placed))
 
     def text(self) -> bytes:
         # An index line changes with any edit elsewhere in the file, and only binaries need it.
@@ -97,10 +129,10 @@ def parse_diff(data: bytes) -> tuple[Diff, bytes]:
 
 def _parse_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
     at = start + 1
-    while at < len(lines) and _HEADER.match(lines[at]):
+    while at < len(lines) and HEADER.match(lines[at]):
         at += 1
     header = tuple(lines[start:at])
-    old, new = _paths(header)
+    old, new = git_paths(header)
     following = lines[at] if at < len(lines) else b""
     if following.startswith(b"Binary files "):
         raise ValueError(f"the binary file {new} changes, but its bytes are not in the patch")
@@ -112,7 +144,7 @@ def _parse_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
         return FileDiff(old, new, header, binary=binary), end
     hunks: list[Hunk] = []
     while at < len(lines) and lines[at].startswith(b"@@ "):
-        hunk, at = _parse_hunk(lines, at, new)
+        hunk, at = parse_hunk(lines, at, new)
         hunks.append(hunk)
     needs_hunks = header[-1].startswith((b"--- ", b"+++ ")) or all(
         line.startswith(b"index ") for line in header[1:]
@@ -122,7 +154,7 @@ def _parse_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
     return FileDiff(old, new, header, tuple(hunks)), at
 
 
-def _parse_hunk(lines: list[bytes], start: int, path: str) -> tuple[Hunk, int]:
+def parse_hunk(lines: list[bytes], start: int, path: str) -> tuple[Hunk, int]:
     match = _HUNK.match(lines[start])
     if not match:
         raise ValueError(f"a hunk of {path} has a malformed or truncated @@ line")
@@ -145,12 +177,13 @@ def _parse_hunk(lines: list[bytes], start: int, path: str) -> tuple[Hunk, int]:
     return Hunk(first, match[4].strip(), lines[start], tuple(body)), at
 
 
-def _paths(header: tuple[bytes, ...]) -> tuple[str, str]:
+def git_paths(header: tuple[bytes, ...]) -> tuple[str, str]:
+    """The old and new path in a header with git's default prefixes. Raises ValueError."""
     moved = [re.match(rb"(?:rename|copy) (?:from|to) (.*)", line) for line in header]
-    names = [_unquote(match[1]) for match in moved if match]
+    names = [unquote_path(match[1]) for match in moved if match]
     if len(names) != 2:
         both = header[0][len(b"diff --git ") :].rstrip(b"\n")
-        old, new = _unquote(both[: len(both) // 2]), _unquote(both[len(both) // 2 + 1 :])
+        old, new = unquote_path(both[: len(both) // 2]), unquote_path(both[len(both) // 2 + 1 :])
         if (old[:2], new[:2]) != ("a/", "b/") or old[2:] != new[2:]:
             raise ValueError(
                 f"expected the same path after a/ and b/ in {os.fsdecode(header[0]).strip()!r}"
@@ -163,13 +196,18 @@ def _paths(header: tuple[bytes, ...]) -> tuple[str, str]:
     allowed = {"/dev/null", f"a/{names[0]}", f"b/{names[1]}"}
     for line in header:
         if line.startswith((b"--- ", b"+++ ")):
-            named = _unquote(line[4:].rstrip(b"\n").split(b"\t")[0])
+            named = unquote_path(line[4:].rstrip(b"\n").split(b"\t")[0])
             if named not in allowed:
                 raise ValueError(f"the patch is corrupt: the diff of {names[1]} names {named}")
     return names[0], names[1]
 
 
-def _unquote(path: bytes) -> str:
+def unquote_path(path: bytes) -> str:
     if re.fullmatch(_QUOTED, path):
         path = codecs.decode(path[1:-1], "unicode_escape").encode("latin-1")
     return os.fsdecode(path)
+
+
+def quote_path(path: str) -> bytes:
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
+    return b'"%s"' % escaped

@@ -1,28 +1,28 @@
 """Append patches to a series: all of them, or none. None of their code runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from msgspec import structs
 
-from upstreamer.adapters.git.apply import apply_diff, is_applied
+from upstreamer.adapters.git import user
+from upstreamer.adapters.git.apply import apply_diff
 from upstreamer.adapters.git.repository import Repository
+from upstreamer.adapters.patch_sources import Incoming, Sources, read_files, read_range
 from upstreamer.adapters.store import tomlfile
-from upstreamer.adapters.store.series import (
-    PATCH_LIMIT,
-    StoredSeries,
-    load_series,
-    parse_patch_file,
-    patch_files,
-)
+from upstreamer.adapters.store.series import PATCH_LIMIT, StoredSeries, load_series, patch_files
 from upstreamer.base import files, text
-from upstreamer.model.errors import ConflictError, InputError, suggest
-from upstreamer.model.patch import Patch
+from upstreamer.model.diff import Diff
+from upstreamer.model.errors import InputError, UnavailableError, suggest
+from upstreamer.model.foreign.draft import Draft
+from upstreamer.model.patch import Patch, checked, parse_patches
 from upstreamer.model.series import Validation
 from upstreamer.ops import trees
 from upstreamer.ops.context import Context
+from upstreamer.ops.intake import Intake
 
 
 @dataclass(frozen=True)
@@ -32,35 +32,59 @@ class Imported:
 
 
 def import_patches(
-    context: Context, name: str, sources: Sequence[Path], *, setup: str | None = None
+    context: Context,
+    name: str,
+    sources: Sequence[Path | BinaryIO],
+    *,
+    strip: int | None = None,
+    setup: str | None = None,
 ) -> Imported:
     context.workspace.require_series(name)
-    incoming, notes = _read(sources)
+    # Read before the lock is taken, since a pipe can be slow.
+    read = read_files(sources, strip)
+    return _import(context, name, lambda _: nullcontext(read), setup)
+
+
+def import_range(
+    context: Context, name: str, clone: Path, revisions: str, *, setup: str | None = None
+) -> Imported:
+    context.workspace.require_series(name)
+    return _import(context, name, lambda cached: read_range(clone, revisions, cached), setup)
+
+
+def _import(
+    context: Context,
+    name: str,
+    open_sources: Callable[[Repository], AbstractContextManager[Sources]],
+    setup: str | None,
+) -> Imported:
     with context.working(), context.workspace.lock(name, context.say):
         series = load_series(context.workspace, name)
         validation = None if setup is None else find_validation(series, setup)
         built = trees.build(context, series)
-        tree = built.repository.tree_of(built.tip)
+        repository = built.repository
+        tree = repository.tree_of(built.tip)
         if validation:
             tree, _ = trees.side_trees(series, built, validation)
 
         patches = []
-        for label, patch in incoming:
-            changed = _apply(built.repository, tree, label, patch)
-            # Stored as git sees the change here, with this pin's line numbers.
-            diff = built.repository.diff(tree, changed, series.upstream.context)
-            if not diff.files:
-                raise InputError(f"{label} is already applied: it changes nothing")
-            if apply_diff(built.repository, tree, diff) != changed:
-                raise InputError(f"{label} cannot be stored without changing what it does")
-            patches.append(replace(patch, diff=diff))
-            tree = changed
+        with open_sources(repository) as sources:
+            intake = Intake(repository, sources.objects)
+            for incoming in sources.incoming:
+                changed = intake.apply(tree, incoming)
+                # Stored as git sees the change here, with this pin's line numbers.
+                diff = repository.diff(tree, changed, series.upstream.context)
+                if not diff.files:
+                    raise InputError(f"{incoming.label} is already applied: it changes nothing")
+                patches.append(_patch(context, incoming.draft, diff))
+                _check_stored(built, incoming, patches[-1], tree, changed)
+                tree = changed
         named = _name(series, patches, "setup/" if validation else "")
         if validation:
             planned = structs.replace(validation, setup=(*validation.setup, *named))
             trees.side_trees(replace(series, setup={**series.setup, **named}), built, planned)
         _store(context, series, named, setup)
-    return Imported([series.folder / file for file in named], notes)
+    return Imported([series.folder / file for file in named], [*sources.notes, *intake.notes])
 
 
 def find_validation(series: StoredSeries, name: str) -> Validation:
@@ -71,32 +95,32 @@ def find_validation(series: StoredSeries, name: str) -> Validation:
     return known[name]
 
 
-def _read(sources: Sequence[Path]) -> tuple[list[tuple[str, Patch]], list[str]]:
-    incoming, notes = [], []
-    for source in sources:
-        data = text.read_bytes(source, str(source), PATCH_LIMIT)
-        for patch in parse_patch_file(data, str(source)):
-            if patch.diff.files:
-                incoming.append((f"{source} ({patch.subject!r})", patch))
-            else:
-                notes.append(f"left out {patch.subject!r}, which changes nothing")
-    if not incoming:
-        raise InputError("nothing to import: every commit in these files is empty")
-    return incoming, notes
+def _patch(context: Context, draft: Draft, diff: Diff) -> Patch:
+    author, date = draft.author, draft.date
+    if author is None or date is None:
+        own, now = user.identity(context.workspace.root)
+        author, date = author or own, date or now
+    # Control characters would break the Subject line.
+    subject = Patch.of_commit(*author, date, draft.subject, diff).subject
+    return Patch(*author, date, subject, draft.body, diff, draft.verbatim)
 
 
-def _apply(repository: Repository, tree: str, label: str, patch: Patch) -> str:
+def _check_stored(
+    built: trees.Built, incoming: Incoming, patch: Patch, tree: str, changed: str
+) -> None:
+    """A file that the series could not open, apply or commit would break every later command."""
+    stored = patch.stored()
+    if len(stored) > PATCH_LIMIT:
+        limit = PATCH_LIMIT // text.MIB
+        raise InputError(f"{incoming.label} is too large to store: the limit is {limit} MiB")
     try:
-        return apply_diff(repository, tree, patch.diff)
-    except ConflictError as error:
-        if is_applied(repository, tree, patch.diff):
-            raise InputError(
-                f"{label} is already applied, in the pin or by an earlier patch"
-            ) from None
-        raise ConflictError(
-            f"{label} does not apply: {error.message}",
-            "Nothing was imported. Make the patch against the series' pin and earlier patches.",
-        ) from None
+        checked(patch)
+        (read,) = parse_patches(stored)
+        built.repository.commit(changed, built.tip, read)
+    except (ValueError, UnavailableError) as error:
+        raise InputError(f"{incoming.label} cannot be stored: {error}") from None
+    if apply_diff(built.repository, tree, read.diff) != changed:
+        raise InputError(f"{incoming.label} cannot be stored without changing what it does")
 
 
 def _name(series: StoredSeries, patches: list[Patch], prefix: str) -> dict[str, Patch]:

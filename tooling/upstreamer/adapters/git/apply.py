@@ -16,7 +16,8 @@ def apply_diff(repository: Repository, tree: str, diff: Diff) -> str:
     """The tree with the diff applied. Raises ConflictError, naming the file."""
     if not diff.files:
         return tree
-    entries = repository.entries(tree, diff.paths)
+    # A long list of paths would not fit on a command line.
+    entries = repository.entries(tree, diff.paths if len(diff.files) < 500 else ())
     placed = []
     for file in diff.files:
         if not file.creates:
@@ -29,7 +30,17 @@ def apply_diff(repository: Repository, tree: str, diff: Diff) -> str:
                 except ValueError as error:
                     raise ConflictError(f"{file.old_path}: {error}") from None
         placed.append(file)
-    return _apply(repository, tree, Diff(tuple(placed)).text(), *_APPLY)
+    return apply_exact(repository, tree, Diff(tuple(placed)))
+
+
+def apply_exact(repository: Repository, tree: str, diff: Diff) -> str:
+    """The same for a diff whose hunks are known to be at the right lines."""
+    return _apply(repository, tree, diff.text(), *_APPLY)
+
+
+def find_blob(repository: Repository, start_of_id: str) -> bytes | None:
+    found = repository.git("cat-file", "blob", start_of_id, check=False)
+    return found.stdout if found.code == 0 else None
 
 
 def is_applied(repository: Repository, tree: str, diff: Diff) -> bool:

@@ -170,7 +170,7 @@ def parse_patch_file(data: bytes, label: str) -> list[Patch]:
     try:
         return parse_patches(data)
     except ValueError as error:
-        hint = "Make the file with `git format-patch`, under git's default diff settings."
+        hint = "Add files to a series with `upstreamer import`, which reads more kinds."
         raise InputError(f"{label}: {error}", hint) from None
 
 

@@ -1,0 +1,55 @@
+"""Importing a file's bytes straight into a test's repository, with no workspace around it."""
+
+import io
+import subprocess
+from dataclasses import dataclass
+
+from support import git
+from upstreamer.adapters.git.repository import Repository
+from upstreamer.adapters.patch_sources import read_files
+from upstreamer.ops.intake import Intake
+
+
+@dataclass
+class Result:
+    tree: str
+    drafts: list
+    notes: str
+
+
+def take(upstream, data, strip=None):
+    """The result of importing `data` onto the branch main."""
+    sources = read_files([io.BytesIO(data)], strip)
+    intake = Intake(Repository(upstream.path / ".git"), None)
+    result = "main"
+    for incoming in sources.incoming:
+        result = intake.apply(result, incoming)
+    drafts = [each.draft for each in sources.incoming]
+    return Result(result, drafts, "\n".join([*sources.notes, *intake.notes]))
+
+
+def tree(folder, revision="HEAD"):
+    return git(folder, "rev-parse", f"{revision}^{{tree}}")
+
+
+def output(folder, *command):
+    """Exact bytes. `diff` exits with 1 when it finds a difference."""
+    done = subprocess.run(command, cwd=folder, capture_output=True)
+    assert done.returncode in (0, 1), done.stderr
+    return done.stdout
+
+
+def git_bytes(upstream, *args):
+    return output(upstream.path, "git", *args)
+
+
+def content(upstream, result, path):
+    return git_bytes(upstream, "cat-file", "blob", f"{result.tree}:{path}")
+
+
+def without_index(data):
+    return b"".join(line for line in io.BytesIO(data) if not line.startswith(b"index "))
+
+
+def trimmed(data):
+    return b"".join(line.rstrip() + b"\n" for line in io.BytesIO(data))
