@@ -102,7 +102,8 @@ def test_a_bare_diff_is_found_among_words_and_takes_its_title_from_them(upstream
         b"Title\n\n" + trimmed(indented(diff, "> ")),
         b"Title\n\n$ git diff\n" + diff + b"\nThanks\n",
         b"Title\n\n```\n" + QUOTED.encode() + b"\n```\n\n" + diff,
-        b"Title\n\n" + QUOTED.encode() + b"\n\nOnly to debug.\n---\n" + diff,
+        HEAD % b"Title" + QUOTED.encode() + b"\n\nOnly to debug.\n---\n" + diff,
+        b"Title\n" + diff.replace(b"+other", b"\x1b[32m+other\x1b[m"),
         b"Title\n" + git_bytes(upstream, "diff", "--color", "--stat", "-p", "main", "work"),
         with_attachment(diff, "x.diff").replace(b"Please take this", b"Title"),
     ]
@@ -190,9 +191,10 @@ def test_lost_line_ends_and_whitespace_come_back_and_are_noted(upstream):
 
 
 def test_the_index_line_settles_what_the_added_lines_lost(upstream):
-    upstream.patch(({"dos": "a\r\n", "text": "caf\xe9\n"}, "x"))
+    upstream.patch(({"dos": "a\r\n", "text": "caf\xe9\n", "web": "x = 'y'\n"}, "x"))
     diff = git_bytes(upstream, "diff", "main", "work").replace(b"\r", b"")
-    assert take(upstream, diff.decode().encode("cp1252")[:-1]).tree == tree(upstream.path, "work")
+    damaged = diff.decode().replace(" 'y'", "\xa0\u2018y\u2019").encode("cp1252")[:-1]
+    assert take(upstream, damaged).tree == tree(upstream.path, "work")
     with pytest.raises(InputError, match="truncated"):
         take(upstream, without_index(diff)[:-1])
 
@@ -229,6 +231,7 @@ def test_a_patch_that_was_edited_by_hand_is_taken_with_a_note(upstream):
         (f"{QUOTED}\n+one line too many\n".encode(), "corrupt"),
         (f"{QUOTED}\nthe wrapped end of that line\n".encode(), "corrupt"),
         (f"```\n{QUOTED}\n```\nor\n```\n{QUOTED}\n```\n".encode(), "two diffs"),
+        (f"One\n---\n{QUOTED}\nTwo\n---\n{QUOTED}\n".encode(), "two diffs"),
         (f"@@ -1 +1 @@\n-a\n+b\n{QUOTED}\n".encode(), "incomplete"),
         (f"ext\n-a\n+b\n{QUOTED}\n".encode(), "incomplete"),
         (with_attachment(b"Sign in first.", "fix.patch"), "not a patch"),
@@ -274,6 +277,12 @@ def test_a_file_cut_off_anywhere_is_refused_or_whole(upstream):
     upstream.patch((edit, "Fix"))
     for data in (git_bytes(upstream, "diff", "main", "work"), git_bytes(upstream, "show", "work")):
         assert outcomes_of_every_cut(upstream, data) == {tree(upstream.path, "work")}
+
+
+def test_a_mail_that_nothing_shows_to_be_whole_says_so(upstream):
+    data = upstream.fix(f"Fix\n\n{QUOTED}\n\nOnly to debug.").read_bytes()
+    assert "stays there, and is not applied" in take(upstream, data).notes
+    assert "cut below a quoted diff" in take(upstream, data[: data.index(b"\nOnly")]).notes
 
 
 def test_a_mailbox_cut_between_mails_says_how_many_are_missing(upstream):

@@ -5,6 +5,7 @@ checksum of the patch, which settles any repair and shows a patch that was cut b
 """
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from upstreamer.model.foreign.draft import UNTERMINATED, Change
 from upstreamer.model.foreign.locating import Locator, Text
 
 _EDITED = "If you edited it on purpose, delete that file's `index` line."
+# What web pages and word processors make of spaces, quotes and hyphens.
+_TYPESET = str.maketrans("\xa0\u2018\u2019\u201c\u201d\u2013\u2014", " ''\"\"--")
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,11 @@ def fit(file: FileDiff, content: bytes, base: bytes | None, ending: Change) -> F
         _refuse_if_unsure(file, exact)
     if [hunk.lines for hunk in exact.hunks] != [hunk.lines for hunk in file.hunks]:
         sure = "" if checked and exact == placed else "; added lines may have lost whitespace too"
-        notes.append(f"restored line ends, whitespace or an encoding that the patch had lost{sure}")
+        notes.append(f"restored line ends, whitespace or characters that the patch had lost{sure}")
     elif not checked and _is_utf8(content) and not _is_utf8(result):
         notes.append("the added lines are not UTF-8, though the file was")
+    elif not checked and b"\xc2\xa0" in result and b"\xc2\xa0" not in content:
+        notes.append("the added lines hold a no-break space, as text from a web page can")
     return Fitted(exact, result, notes, from_base)
 
 
@@ -126,7 +131,7 @@ def _restored_hunk(hunk: Hunk, text: Text) -> Hunk:
 
 
 def _proven(file: FileDiff, source: Text) -> Iterator[FileDiff]:
-    for edit in (bytes, _crlf, _lf, lambda line: saved.decode(line).encode()):
+    for edit in (bytes, _crlf, _lf, _utf8, _untypeset):
         edited = replace(file, hunks=tuple(_edit_added(hunk, edit) for hunk in file.hunks))
         if has_id(_result(edited, source), file.new_blob):
             yield edited
@@ -187,6 +192,14 @@ def _lf(line: bytes) -> bytes:
 
 def _crlf(line: bytes) -> bytes:
     return _lf(line).replace(b"\n", b"\r\n")
+
+
+def _utf8(line: bytes) -> bytes:
+    return saved.decode(line).encode()
+
+
+def _untypeset(line: bytes) -> bytes:
+    return unicodedata.normalize("NFC", saved.decode(line)).translate(_TYPESET).encode()
 
 
 def _is_utf8(data: bytes) -> bool:

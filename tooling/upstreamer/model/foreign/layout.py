@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import accumulate
 
 from upstreamer.model.diff import Diff, split_lines
 from upstreamer.model.foreign import diffs
@@ -68,7 +69,7 @@ def split_text(text: bytes, *, mail: bool = False) -> tuple[bytes, Change]:
             raise ValueError("the patch is incomplete: no --- and +++ lines name its hunks' file")
         return text, Change()
     above, block, below = unwrap(text, start)
-    if not marked and not mail:
+    if not mail:
         _check_above(above)
     change, rest = diffs.read_diffs(block, gaps=True)
     _check_below(change, rest, below)
@@ -85,7 +86,7 @@ def unwrap(text: bytes, start: int) -> tuple[bytes, bytes, bytes]:
     above, lines = split_lines(text[:start]), split_lines(text[start:])
     indent = lines[0][: len(lines[0]) - len(lines[0].lstrip(b" \t>"))]
     end = len(lines)
-    if (opened := _open_fence(above)) is not None:
+    if (opened := _fences(above)[-1]) is not None:
         closing = [at for at, line in enumerate(lines) if _closes(line, above[opened], indent)]
         if not closing:
             raise ValueError("the patch is truncated: its code fence is never closed")
@@ -114,9 +115,8 @@ def check_trailer(rest: bytes) -> bool:
 def _find_diff(text: bytes, mail: bool) -> int | None:
     """The first diff that is not set off as a quotation, or else the first that is."""
     for pattern in (rb"diff --git ", _START) if mail else (_START,):
-        for found in re.finditer(rb"^" + pattern, text, re.M):
-            if _open_fence(split_lines(text[: found.start()])) is None:
-                return found.start()
+        if found := _unfenced(rb"^" + pattern, text):
+            return found.start()
     inset = _INSET_START.search(text)
     if not inset or (mail and b">" in inset[1]):
         return None
@@ -124,14 +124,24 @@ def _find_diff(text: bytes, mail: bool) -> int | None:
     return next(re.finditer(lead_in, text[: inset.start()], re.M)).start()
 
 
-def _open_fence(lines: list[bytes]) -> int | None:
-    opened = None
+def _unfenced(pattern: bytes, text: bytes) -> re.Match[bytes] | None:
+    lines = split_lines(text)
+    starts = accumulate(map(len, lines), initial=0)
+    outside = {at for at, fence in zip(starts, _fences(lines), strict=True) if fence is None}
+    return next(
+        (each for each in re.finditer(pattern, text, re.M) if each.start() in outside), None
+    )
+
+
+def _fences(lines: list[bytes]) -> list[int | None]:
+    """Above each line, and below the last: the line that opened the fence there, if any."""
+    states: list[int | None] = [None]
     for at, line in enumerate(lines):
-        if opened is None:
-            opened = at if _FENCE.fullmatch(line) else None
-        elif _closes(line, lines[opened], b""):
-            opened = None
-    return opened
+        if (opened := states[-1]) is None:
+            states.append(at if _FENCE.fullmatch(line) else None)
+        else:
+            states.append(None if _closes(line, lines[opened], b"") else opened)
+    return states
 
 
 def _closes(line: bytes, opening: bytes, indent: bytes) -> bool:
@@ -144,10 +154,13 @@ def _closes(line: bytes, opening: bytes, indent: bytes) -> bool:
 
 def _check_above(above: bytes) -> None:
     diffs.refuse_unreadable(above)
+    if _unfenced(rb"^(?:diff --git |\+\+\+ )", above):
+        raise ValueError("it holds two diffs with text between them: save each apart")
+    if hunk := _unfenced(rb"^@@ -.*", above):
+        raise ValueError(
+            f"the patch is incomplete: no header names the file of {diffs.shown(hunk[0])}"
+        )
     lines = split_lines(above)
-    for at, line in enumerate(lines):
-        if line.startswith(b"@@ -") and _open_fence(lines[:at]) is None:
-            raise ValueError(f"the patch is incomplete: no header names the file of {line!r}")
     marks = {line[:1] for line in lines[1:] if line.strip()}
     if b"+" in marks and marks <= {b" ", b"+", b"-", b"\\"}:
         raise ValueError("the patch is incomplete: it starts in the middle of a hunk")

@@ -14,7 +14,7 @@ _EMBEDDED = re.compile(
     % (GIT_SEPARATOR, log.COMMIT),
     re.M,
 )
-_SCISSORS = re.compile(rb"^[- ]*-[- ]*(?:>8|8<)[- ]*-[->8< ]*\n+", re.M)
+_SCISSORS = re.compile(rb"^ *-[- ]*(?:>8|8<) *-[->8< ]*\n+", re.M)
 
 
 @dataclass
@@ -142,7 +142,11 @@ def _split(mail: Mail, content: bytes, *, last: bool, stat_expected: bool) -> tu
             )
         diffs.refuse_unreadable(content)
         return content, Change()
-    return layout.split_git_mail(content)
+    message, change = layout.split_git_mail(content)
+    if not announced and not ended:
+        note = "it has no diffstat or signature: check that it was not cut below a quoted diff"
+        change = replace(change, notes=(*change.notes, note))
+    return message, change
 
 
 def _with_attached_diff(mail: Mail, text: Part, diff: Part) -> Draft:
@@ -176,4 +180,7 @@ def _read_attachments(mail: Mail, text: Part, attached: list[Part]) -> Reading:
 
 def _draft(mail: Mail, message: bytes, charset: str, change: Change) -> Draft:
     author, body = mail.author_and_body(message, charset)
+    if layout.holds_diff(message):
+        note = "a diff in the message stays there, and is not applied"
+        change = replace(change, notes=(*change.notes, note))
     return Draft(change, mail.subject, body, author, mail.date, number=mail.number)

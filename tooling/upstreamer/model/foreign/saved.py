@@ -30,10 +30,16 @@ def as_written(data: bytes) -> bytes:
     coloured = re.search(rb"^(?:%s)+(?:diff |@@ )" % _COLOUR, data, re.M)
     if coloured and not re.search(rb"^(?:diff --git |@@ -)", data, re.M):
         data = re.sub(_COLOUR, b"", data)
+    elif b"\n\x1b[" in data:
+        data = re.sub(rb"(?m)^@@ -\d.*\n(?:(?:[-+ \\\x1b].*)?\n)*", _without_colour, data)
     data = re.sub(rb"(?m)^\xef\xbb\xbf(?=From |diff |commit |--- |Index: )", b"", data)
     if re.search(rb"^(?:diff --git |@@ -\d).*\r$", data, re.M):
         return data.replace(b"\r\n", b"\n")
     return without_added_returns(data)
+
+
+def _without_colour(hunk: re.Match[bytes]) -> bytes:
+    return re.sub(rb"(?m)^\x1b.*", lambda line: re.sub(_COLOUR, b"", line[0]), hunk[0])
 
 
 def decode(data: bytes, charset: str = "utf-8") -> str:
