@@ -3,13 +3,27 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint format setup
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+GITS := $(VENV)/gits
+# Every test file whose subject is git's work, and not ranks or environments.
+GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
+	crossing export formats killed landed pins rebase round_trip stacks)
+
+.PHONY: run test test-gits benchmark lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST)
+
+test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
+	for each in oldest current; do \
+		(PATH="$(abspath $(GITS))/$$each/bin:$$PATH" && git --version && $(PYTEST) $(GIT_TESTS)) || exit; \
+	done
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/rebase_check.py $(OPTIONS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -27,3 +41,8 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(GITS)/oldest/bin/git: VERSION := =2.34.1
+$(GITS)/current/bin/git: VERSION := >=2.56
+$(GITS)/%/bin/git:
+	micromamba create --yes --quiet --prefix $(abspath $(GITS))/$* --channel conda-forge 'git$(VERSION)'

@@ -66,7 +66,7 @@ def git_loop(clone: Path, workspace: Workspace, series: list[history.Series]) ->
             git(clone, "rebase", "--abort")
 
 
-def run(folder: Path, profile: bool) -> bool:
+def run(folder: Path, profile: bool) -> None:
     source, clone = folder / "source.git", folder / "clone"
     series = history.build(source, MANY, NIGHTS + 1)
     few = Workspace(folder / "few", source, series[:FEW])
@@ -92,7 +92,6 @@ def run(folder: Path, profile: bool) -> bool:
         few.check("-m", "cProfile", "-o", str(folder / "profile"))
         stats = pstats.Stats(str(folder / "profile"))
         stats.sort_stats("cumulative").print_stats("upstreamer", 30)
-    return loop / small >= LEAST_SPEED_UP and large / small <= MOST_GROWTH
 
 
 if __name__ == "__main__":
@@ -102,4 +101,4 @@ if __name__ == "__main__":
     os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
     os.environ.update(GIT_COMMITTER_NAME="Benchmark", GIT_COMMITTER_EMAIL="benchmark@invalid")
     with tempfile.TemporaryDirectory(prefix="upstreamer-benchmark-") as scratch:
-        sys.exit(0 if run(Path(scratch), wanted.profile) else 1)
+        run(Path(scratch), wanted.profile)

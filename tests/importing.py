@@ -20,10 +20,10 @@ class Result:
 def take(upstream, data, strip=None):
     """The result of importing `data` onto the branch main."""
     sources = read_files([io.BytesIO(data)], strip)
-    intake = Intake(Repository(upstream.path / ".git"), None)
+    intake = Intake(Repository(upstream.path / ".git"), None, None)
     result = "main"
     for incoming in sources.incoming:
-        result = intake.apply(result, incoming)
+        result = intake.apply(result, incoming, 1)
     drafts = [each.draft for each in sources.incoming]
     return Result(result, drafts, "\n".join([*sources.notes, *intake.notes]))
 

@@ -53,7 +53,8 @@ def test_a_missing_module_or_a_wrong_prefix_is_not_taken_for_an_unshipped_file(b
     both.ok("new", "toy/fix", "--pin", "1.0")
     module_patch = up.patch(({**MENDED, "toy/newer.py": "b\n"}, "Mend"))
     assert "toy/newer.py" in both.fails(3, "import", "toy/fix", module_patch)
-    assert "release_prefix" in both.fails(3, "import", "toy/fix", up.patch((NEW_TEST, "Only")))
+    prefixed = up.patch(({"src/toy/lib.py": "b\n"}, "Mend"))
+    assert "release_prefix" in both.fails(3, "import", "toy/fix", prefixed)
 
 
 def test_there_and_back_again_gives_the_same_files(both, up):
@@ -83,7 +84,9 @@ def test_a_conflict_on_a_release_keeps_the_unshipped_parts(both, up, index):
 def test_a_module_that_a_release_deleted_is_a_conflict(both, up, index):
     both.start(up, FIX)
     index.wheel("toy", "2.0", {"toy/__init__.py": ""})
-    assert both.run("rebase", "--check", "--onto", "2.0").row["conflicts"][0]["path"] == "toy/lib.py"
+    assert (
+        both.run("rebase", "--check", "--onto", "2.0").row["conflicts"][0]["path"] == "toy/lib.py"
+    )
 
 
 def test_a_series_of_unshipped_files_alone_never_lands_in_a_release(both, up):

@@ -11,6 +11,8 @@ import pytest
 from support import git, lib, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+CHANGES = {"os.rename", "os.remove", "os.rmdir", "shutil.rmtree"}
+WRITES = {"checkout", "rebase", "commit", "update-ref"}
 
 
 def run_killed(workspace, args, step):
@@ -20,11 +22,10 @@ def run_killed(workspace, args, step):
         steps = itertools.count()
 
         def watch(event, details):
-            changes = event in ("os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
-            writes = event == "subprocess.Popen" and {"checkout", "rebase", "commit", "update-ref"}
-            if (changes or (writes and writes & set(details[1]))) and "work space" in str(details):
-                if "locks" not in str(details) and next(steps) == step:
-                    os.kill(os.getpid(), signal.SIGKILL)
+            counts = event in CHANGES or (event == "subprocess.Popen" and WRITES & set(details[1]))
+            here = counts and "work space" in str(details) and "locks" not in str(details)
+            if here and next(steps) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
 
         try:
             sys.addaudithook(watch)

@@ -112,7 +112,9 @@ def test_a_revert_of_added_lines_is_known_by_its_message_when_it_conflicts(empty
     guarded = {"toy/lib.py": text.replace("def second(value):\n", "def second(value):\n    x()\n")}
     empty.start(up, (guarded, "Guard"))
     landed = up.commit(guarded)
-    up.commit({"toy/lib.py": text.replace("second_step_0", "y")}, f"Undo\n\nThis reverts commit {landed}.")
+    up.commit(
+        {"toy/lib.py": text.replace("second_step_0", "y")}, f"Undo\n\nThis reverts commit {landed}."
+    )
     assert check(empty)["outcome"] == "conflict"
 
 
@@ -141,7 +143,11 @@ def test_the_commit_that_a_merge_brought_in_is_named(one, up):
 @pytest.mark.parametrize(
     "state",
     [
-        {"toy/lib.py": lib(second=MENDED)["toy/lib.py"].replace("    return fixed", "\treturn fixed")},
+        {
+            "toy/lib.py": lib(second=MENDED)["toy/lib.py"].replace(
+                "    return fixed", "\treturn fixed"
+            )
+        },
         lib(third=MENDED),
         {"toy/copy.py": lib(second=MENDED)["toy/lib.py"]},
         {"toy/lib.py": None},
@@ -186,11 +192,16 @@ def test_a_series_with_no_net_change_is_never_landed(started, upstream):
         ("Mend the Second function (#12)", "the title"),
         ("Other words\n\nDifferential Revision: D4242", "the trailer"),
         ("Other words (#77)", "the pull request #77"),
-        ("Other words\n\nPull Request resolved: https://example.org/o/r/pull/77", "the pull request"),
+        (
+            "Other words\n\nPull Request resolved: https://example.org/o/r/pull/77",
+            "the pull request",
+        ),
     ],
 )
 def test_a_name_alone_is_only_probably_landed_and_retires_nothing(one, up, message, mark):
-    replace(next(one.series.glob("*.patch")), "---\ndiff", "Differential Revision: D4242\n---\ndiff")
+    replace(
+        next(one.series.glob("*.patch")), "---\ndiff", "Differential Revision: D4242\n---\ndiff"
+    )
     one.set(pull_request="https://example.org/o/r/pull/77")
     altered = up.commit({"toy/their_way.py": "x\n"}, message)
     row = one.ok("rebase").row

@@ -117,7 +117,9 @@ def test_check_prints_one_table_changes_no_series_and_shows_in_status(one, up):
 
 def test_what_earlier_checks_remembered_never_changes_an_answer(one, up, tmp_path):
     states = [lib(third="x"), lib(second=MENDED), lib(second="edited"), lib(), lib(second="other")]
-    for state, wanted in zip(states, ["clean", "landed", "landed", "clean", "conflict"], strict=True):
+    for state, wanted in zip(
+        states, ["clean", "landed", "landed", "clean", "conflict"], strict=True
+    ):
         up.commit(state)
         warm = one.run("rebase", "--check").row
         (memo,) = (tmp_path / "cache").rglob("memo-*")

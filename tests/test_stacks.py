@@ -71,7 +71,11 @@ def test_a_grandchild_moves_down_to_the_series_below_its_landed_parent(one, up):
         one.start(up, ({name: "x\n"}, f"Add {name}"), name=name)
         one.set(name, depends_on=parent)
     up.commit({"toy/b": "x\n"})
-    assert outcomes(one.ok("rebase")) == [("toy/fix", "clean"), ("toy/b", "landed"), ("toy/a", "clean")]
+    assert outcomes(one.ok("rebase")) == [
+        ("toy/fix", "clean"),
+        ("toy/b", "landed"),
+        ("toy/a", "clean"),
+    ]
     assert one.settings("toy/a")["depends_on"] == "toy/fix"
     assert "fixed" in source(one, "toy/a")
     assert "fixed" in source(one, "toy/b")
@@ -93,7 +97,10 @@ def test_a_child_waits_for_its_parents_conflict_and_stays_whole_through_its_own(
     assert (outcome.code, outcome.rows[CHILD]["blocked_by"]) == (3, "toy/fix")
     write(stack.checkout, lib(second="fixed(theirs(value))"))
     git(stack.checkout, "add", "-A")
-    assert outcomes(stack.run("rebase", "--continue")) == [("toy/fix", "clean"), (CHILD, "conflict")]
+    assert outcomes(stack.run("rebase", "--continue")) == [
+        ("toy/fix", "clean"),
+        (CHILD, "conflict"),
+    ]
     stack.ok("rebase", "--abort")
     stack.ok("clean", "--cache")
     assert source(stack) == old

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import click
 
 from upstreamer.cli.options import common_options
-from upstreamer.cli.session import Session, printable, short_path
+from upstreamer.cli.session import Session, short_path
 
 
 @click.command("import")
@@ -59,7 +59,7 @@ def import_(
             imported = import_patches(context, name, sources, strip=strip, setup=setup)
         session.add_row(name, {"imported": imported.files, "notes": imported.notes})
         session.show(*(f"wrote {short_path(path)}" for path in imported.files))
-        session.show(*(f"note: {printable(note)}" for note in imported.notes))
+        session.show_notes(imported.notes)
 
     session.for_each([series.rstrip("/")], handle)
 

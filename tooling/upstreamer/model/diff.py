@@ -210,4 +210,4 @@ def unquote_path(path: bytes) -> str:
 
 def quote_path(path: str) -> bytes:
     escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
-    return b'"%s"' % escaped
+    return b'"%s"' % escaped if re.search(rb"[ \\]", escaped) else escaped

@@ -74,6 +74,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     base: str  # the commit that the patches go on
     picks: dict[str, str]  # each patch's file name, by its commit
     stop: Stop | None = None  # None while git is at work
+    result: str | None = None  # the fingerprint of the series that is about to be stored
     waiting: tuple[str, ...] = ()  # the series stacked on it, which follow
 
 

@@ -8,18 +8,18 @@ from typing import Any, BinaryIO
 
 from msgspec import structs
 
-from upstreamer.adapters.git import user
-from upstreamer.adapters.git.apply import apply_diff
+from upstreamer.adapters.git import unshipped, user
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.patch_sources import Incoming, Sources, read_files, read_range
 from upstreamer.adapters.store import tomlfile
-from upstreamer.adapters.store.series import PATCH_LIMIT, StoredSeries, load_series, patch_files
+from upstreamer.adapters.store.series import PATCH_LIMIT, StoredSeries, patch_files
 from upstreamer.base import files, text
 from upstreamer.model.diff import Diff
-from upstreamer.model.errors import InputError, UnavailableError, suggest
+from upstreamer.model.errors import ConflictError, InputError, UnavailableError, suggest
 from upstreamer.model.foreign.draft import Draft
 from upstreamer.model.patch import Patch, checked, parse_patches
 from upstreamer.model.series import Validation
+from upstreamer.model.shipping import is_auxiliary
 from upstreamer.ops import trees
 from upstreamer.ops.context import Context
 from upstreamer.ops.intake import Intake
@@ -58,8 +58,7 @@ def _import(
     open_sources: Callable[[Repository], AbstractContextManager[Sources]],
     setup: str | None,
 ) -> Imported:
-    with context.working(), context.workspace.lock(name, context.say):
-        series = load_series(context.workspace, name)
+    with context.editing(name) as series:
         validation = None if setup is None else find_validation(series, setup)
         built = trees.build(context, series)
         repository = built.repository
@@ -67,24 +66,31 @@ def _import(
         if validation:
             tree, _ = trees.side_trees(series, built, validation)
 
-        patches = []
+        # A setup patch is there to make a run work, so all of it must apply.
+        release = built.pin if series.settings.pin.file and not validation else None
+        start, patches = tree, []
         with open_sources(repository) as sources:
-            intake = Intake(repository, sources.objects)
-            for incoming in sources.incoming:
-                changed = intake.apply(tree, incoming)
+            intake = Intake(repository, sources.objects, release)
+            first = len(series.below) + len(series.patches) + 1
+            for number, incoming in enumerate(sources.incoming, first):
+                changed = intake.apply(tree, incoming, number)
                 # Stored as git sees the change here, with this pin's line numbers.
-                diff = repository.diff(tree, changed, series.upstream.context)
+                diff = unshipped.whole_diff(repository, tree, changed, series.context)
                 if not diff.files:
                     raise InputError(f"{incoming.label} is already applied: it changes nothing")
                 patches.append(_patch(context, incoming.draft, diff))
-                _check_stored(built, incoming, patches[-1], tree, changed)
+                read = _read_back(built, incoming, patches[-1], changed)
+                if unshipped.apply(repository, release, tree, read, number) != changed:
+                    message = f"{incoming.label} cannot be stored without changing what it does"
+                    raise InputError(message)
                 tree = changed
+        notes = [*sources.notes, *intake.notes, *_unshipped_notes(series, built, start, tree)]
         named = _name(series, patches, "setup/" if validation else "")
         if validation:
             planned = structs.replace(validation, setup=(*validation.setup, *named))
             trees.side_trees(replace(series, setup={**series.setup, **named}), built, planned)
         _store(context, series, named, setup)
-    return Imported([series.folder / file for file in named], [*sources.notes, *intake.notes])
+    return Imported([series.folder / file for file in named], notes)
 
 
 def find_validation(series: StoredSeries, name: str) -> Validation:
@@ -105,9 +111,7 @@ def _patch(context: Context, draft: Draft, diff: Diff) -> Patch:
     return Patch(*author, date, subject, draft.body, diff, draft.verbatim)
 
 
-def _check_stored(
-    built: trees.Built, incoming: Incoming, patch: Patch, tree: str, changed: str
-) -> None:
+def _read_back(built: trees.Built, incoming: Incoming, patch: Patch, changed: str) -> Diff:
     """A file that the series could not open, apply or commit would break every later command."""
     stored = patch.stored()
     if len(stored) > PATCH_LIMIT:
@@ -119,8 +123,23 @@ def _check_stored(
         built.repository.commit(changed, built.tip, read)
     except (ValueError, UnavailableError) as error:
         raise InputError(f"{incoming.label} cannot be stored: {error}") from None
-    if apply_diff(built.repository, tree, read.diff) != changed:
-        raise InputError(f"{incoming.label} cannot be stored without changing what it does")
+    return read.diff
+
+
+def _unshipped_notes(series: StoredSeries, built: trees.Built, old: str, new: str) -> list[str]:
+    waiting = unshipped.carried(built.repository, old, new).paths
+    if not waiting:
+        return []
+    release = f"{series.upstream_name} {series.settings.pin.label}"
+    changed = built.repository.changed_paths(built.base, new)
+    source = [path for path in waiting if not is_auxiliary(path)]
+    if source and all(path.startswith(unshipped.FOLDER) for path in changed):
+        raise ConflictError(
+            f"{source[0]} does not exist in {release}, nor does any other file of the series",
+            "Nothing was imported. If the release has it under a shorter path, set release_prefix "
+            "in upstream.toml.",
+        )
+    return [unshipped.note(waiting, release)]
 
 
 def _name(series: StoredSeries, patches: list[Patch], prefix: str) -> dict[str, Patch]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from upstreamer.adapters.git import unshipped
 from upstreamer.adapters.git.apply import apply_exact, find_blob, is_applied
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.patch_sources import Incoming
@@ -19,17 +20,28 @@ _SUBMODULE = "160000"
 class Intake:
     """One import. `objects` is another place that may have the files its patches were made from."""
 
-    def __init__(self, repository: Repository, objects: Repository | None) -> None:
+    def __init__(
+        self, repository: Repository, objects: Repository | None, release: str | None
+    ) -> None:
         self._repository = repository
         self._stores = [each for each in (objects, repository) if each]
+        self._release = release
         self._made: dict[str, bytes] = {}  # by earlier patches, for those that build on them
         self.notes: list[str] = []
 
-    def apply(self, tree: str, incoming: Incoming) -> str:
-        """The tree with the patch applied. Raises InputError or ConflictError."""
-        return self.apply_files(tree, incoming, self.resolve(tree, incoming))
+    def apply(self, tree: str, incoming: Incoming, number: int) -> str:
+        """The tree with the patch at position `number`. Raises InputError or ConflictError."""
+        whole = Diff(tuple(self._resolve(tree, incoming)))
+        live, waiting = unshipped.split(self._repository, self._release, tree, whole)
+        change = incoming.draft.change
+        if whole.files[-1] in waiting.files:
+            if change.padded:  # only the file itself could vouch for those lines
+                raise InputError(f"{incoming.label} is truncated in {whole.files[-1].new_path}")
+            change = Change()
+        changed = self._apply_files(tree, incoming, live.files, change) if live.files else tree
+        return unshipped.carry(self._repository, changed, waiting, number)
 
-    def resolve(self, tree: str, incoming: Incoming) -> list[FileDiff]:
+    def _resolve(self, tree: str, incoming: Incoming) -> list[FileDiff]:
         """The patch's diffs, with paths from the tree's root."""
         entries = self._repository.entries(tree)
         modes = {path: mode for path, (mode, _) in entries.items()}
@@ -51,8 +63,9 @@ class Intake:
             self.notes.append(f"{incoming.label}: took {written} to mean {taken}")
         return resolved
 
-    def apply_files(self, tree: str, incoming: Incoming, files: Sequence[FileDiff]) -> str:
-        change = incoming.draft.change
+    def _apply_files(
+        self, tree: str, incoming: Incoming, files: Sequence[FileDiff], change: Change
+    ) -> str:
         if change.padded:
             self.notes.append(
                 f"{incoming.label}: restored the blank lines that ended its last hunk"

@@ -11,7 +11,6 @@ from upstreamer.adapters.git.clone import Clone
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
-from upstreamer.model.diff import Diff
 from upstreamer.model.errors import ConflictError, InputError
 from upstreamer.model.patch import Patch
 from upstreamer.model.pin import Pin
@@ -64,11 +63,7 @@ def build_on(repository: Repository, pin: str, series: StoredSeries) -> Built:
     commits, tree = [pin], repository.tree_of(pin)
     for name, patch in [*series.below.items(), *series.patches.items()]:
         try:
-            live, waiting = patch.diff, Diff()
-            if release:
-                live, waiting = unshipped.split(repository, release, tree, patch.diff)
-            tree = apply_diff(repository, tree, live)
-            tree = unshipped.carry(repository, tree, waiting, len(commits))
+            tree = unshipped.apply(repository, release, tree, patch.diff, len(commits))
         except ConflictError as error:
             raise _does_not_apply(series, name, error) from None
         commits.append(repository.commit(tree, commits[-1], patch))

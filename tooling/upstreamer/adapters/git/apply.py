@@ -16,8 +16,7 @@ def apply_diff(repository: Repository, tree: str, diff: Diff) -> str:
     """The tree with the diff applied. Raises ConflictError, naming the file."""
     if not diff.files:
         return tree
-    # A long list of paths would not fit on a command line.
-    entries = repository.entries(tree, diff.paths if len(diff.files) < 500 else ())
+    entries = repository.entries(tree, diff.paths)
     placed = []
     for file in diff.files:
         if not file.creates:

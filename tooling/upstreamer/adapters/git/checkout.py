@@ -17,7 +17,8 @@ _PARENT_TAG = "refs/tags/parent"  # the last commit of the series that this one 
 _BRANCH_REF = f"refs/heads/{BRANCH}"
 _APPLIED = "refs/upstreamer/applied"  # HEAD, when it last agreed with the patch files
 _FILES = "refs/upstreamer/files"  # what the patch files gave then, unless that is the same commit
-_OURS = (_BRANCH_REF, _APPLIED, _FILES, PIN_TAG, _PARENT_TAG)
+_ONTO = "refs/upstreamer/onto"  # where the last rebase with a conflict went
+_OURS = (_ONTO, _BRANCH_REF, _APPLIED, _FILES, PIN_TAG, _PARENT_TAG)
 _UNFINISHED = {
     "rebase-merge": "a rebase",
     "rebase-apply": "a rebase or `git am`",
@@ -37,6 +38,10 @@ class Checkout:
     @property
     def exists(self) -> bool:
         return self.path.is_dir() and any(self.path.iterdir())
+
+    @property
+    def applied(self) -> str | None:
+        return self.repository.find_commit(_APPLIED)
 
     def create(self, source: Repository, pin: str, base: str, tip: str) -> None:
         object_format = "sha256" if len(tip) == 64 else "sha1"
@@ -66,9 +71,13 @@ class Checkout:
         self.fetch(source, tip)
         self._set_refs({_APPLIED: head, _FILES: tip, _BRANCH_REF: head})
 
+    def mark_onto(self, commit: str) -> None:
+        """So that upstream's commits in the reflog are not taken for the user's."""
+        self._set_refs({_ONTO: commit})
+
     def made_from(self, tip: str) -> bool:
         """Whether the patch files gave `tip` at the last `apply` or `export`."""
-        return tip == (self.repository.find_commit(_FILES) or self.repository.find_commit(_APPLIED))
+        return tip == (self.repository.find_commit(_FILES) or self.applied)
 
     def uncommitted(self) -> list[str]:
         if self.repository.find_commit("HEAD") is None:
@@ -135,7 +144,8 @@ class Checkout:
         if (self.repository.path / "worktrees").is_dir():
             found.append("linked work trees")
         trees = set(self.git("log", "--format=%T", f"{PIN_TAG}..{_APPLIED}").text.split())
-        exported = self.git("log", "--walk-reflogs", "--format=^%H", _APPLIED).stdout
+        safe = (ref for ref in (_APPLIED, _ONTO) if ref in refs)
+        exported = self.git("log", "--walk-reflogs", "--format=^%H", *safe).stdout
         walk = ("log", "--reflog", "--format=%h %T %ce", f"^{_APPLIED}", "--stdin")
         left = self.repository.git(*walk, stdin=exported).text.splitlines()
         rows = (line.split(" ", 2) for line in left)
@@ -176,7 +186,7 @@ class Checkout:
         return git(self.path, *where, *args, env=env, as_user=as_user, check=check)
 
     def _moved_heads(self) -> list[str]:
-        applied = self.repository.find_commit(_APPLIED)
+        applied = self.applied
         heads = {self.repository.find_commit(name) for name in ("HEAD", _BRANCH_REF)}
         return sorted(head for head in heads if head and head != applied)
 

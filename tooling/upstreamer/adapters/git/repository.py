@@ -20,6 +20,7 @@ AS_COMMITTER = {"GIT_COMMITTER_NAME": COMMITTER[0], "GIT_COMMITTER_EMAIL": COMMI
 _EXACT_BYTES = "* -text -ident !eol !filter !working-tree-encoding\n"
 # With `diff=python` a hunk's @@ line names its method, not just its class.
 ATTRIBUTES = _EXACT_BYTES + "* !diff !merge\n*.py diff=python\n"
+_PATHS_AT_ONCE = 500  # more may not fit on a command line
 
 
 class Repository:
@@ -63,6 +64,9 @@ class Repository:
 
     def entries(self, tree: str, paths: Sequence[str] = ()) -> dict[str, tuple[str, str]]:
         """The mode and object id of each file, or of those at or below `paths`."""
+        if len(paths) > _PATHS_AT_ONCE:
+            parts = (paths[at : at + _PATHS_AT_ONCE] for at in range(0, len(paths), _PATHS_AT_ONCE))
+            return {path: each for part in parts for path, each in self.entries(tree, part).items()}
         listing = self.git("--literal-pathspecs", "ls-tree", "-r", "-z", tree, "--", *paths).stdout
         rows = (os.fsdecode(row).split("\t", 1) for row in listing.split(b"\0") if row)
         return {path: (info.split()[0], info.split()[2]) for info, path in rows}

@@ -7,7 +7,7 @@ reorders, squashes or rewords it, and go only when it goes.
 import os
 from dataclasses import replace
 
-from upstreamer.adapters.git.apply import take_paths
+from upstreamer.adapters.git.apply import apply_diff, take_paths
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.model.diff import Diff, parse_diff
 from upstreamer.model.errors import InputError
@@ -16,8 +16,10 @@ from upstreamer.model.shipping import Shipped
 FOLDER = ".upstreamer-unshipped"
 
 
-def split(repository: Repository, release: str, tree: str, diff: Diff) -> tuple[Diff, Diff]:
+def split(repository: Repository, release: str | None, tree: str, diff: Diff) -> tuple[Diff, Diff]:
     """The parts that apply to `tree`, which was made from `release`, and those that must wait."""
+    if release is None:
+        return diff, Diff()
     there = repository.entries(tree, diff.paths)
     missing = [file for file in diff.files if not file.creates and file.old_path not in there]
     if not missing:
@@ -30,6 +32,12 @@ def split(repository: Repository, release: str, tree: str, diff: Diff) -> tuple[
     ]
     live = tuple(file for file in diff.files if file not in waiting)
     return replace(diff, files=live), Diff(tuple(waiting))
+
+
+def apply(repository: Repository, release: str | None, tree: str, diff: Diff, number: int) -> str:
+    """The tree with a stored patch, at position `number` in its series. Raises ConflictError."""
+    live, waiting = split(repository, release, tree, diff)
+    return carry(repository, apply_diff(repository, tree, live), waiting, number)
 
 
 def carry(repository: Repository, tree: str, waiting: Diff, number: int) -> str:

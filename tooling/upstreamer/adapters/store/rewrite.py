@@ -103,6 +103,8 @@ def settle(workspace: Workspace, name: str) -> None:
     aside = folder / _ASIDE
     if not aside.exists():
         return
+    for leftover in list(folder.rglob(f"{files.TEMPORARY_PREFIX}*")):
+        leftover.unlink()
     settings = load_settings(workspace, name)
     listed = [*settings.patches, *(file for each in settings.validation for file in each.setup)]
     moves = {file: file.partition("/")[2] for file in listed if file.startswith(f"{_ASIDE}/")}

@@ -37,8 +37,10 @@ def mark_landed(context: Context, series: StoredSeries, landed_in: str | None) -
         rewrite.store(context.workspace, Rewrite(series, series.patches, keys=keys))
 
 
-def at_destination(planner: Planner, parent: str | None) -> StoredSeries:
-    """The series with its new pin and parent, and no patches yet."""
+def at_destination(
+    planner: Planner, parent: str | None, patches: Sequence[Patch] = ()
+) -> StoredSeries:
+    """The series with its new pin and parent, and these patches."""
     to, series, below = planner.to, planner.series, {}
     if parent:
         stacked_on = load_series(to.context.workspace, parent)
@@ -47,12 +49,13 @@ def at_destination(planner: Planner, parent: str | None) -> StoredSeries:
         below = stacked_on.stack
     pin = series.settings.pin if series.settings.pin.identity == to.pin.identity else to.pin
     settings = structs.replace(series.settings, pin=pin, depends_on=parent)
-    return replace(series, settings=settings, patches={}, below=below, held=False)
+    named = name_patches(series, patches)
+    return replace(series, settings=settings, patches=named, below=below, held=False)
 
 
 def store(planner: Planner, parent: str | None, result: Result, report: Report) -> Report:
     to, old, context = planner.to, planner.series, planner.to.context
-    new = replace(at_destination(planner, parent), patches=name_patches(old, result.patches))
+    new = at_destination(planner, parent, result.patches)
     built = trees.build_on(to.repository, to.commit, new)
     trees.require_same_files(built, result.onto, result.tip)
     setup = _carry_setup(planner, built)

@@ -12,7 +12,7 @@ from upstreamer.model.errors import ConflictError, InputError, UnexportedError
 from upstreamer.model.patch import Patch
 from upstreamer.model.rebase import Pending, Report, Stop
 from upstreamer.model.series import FORMAT
-from upstreamer.ops import trees
+from upstreamer.ops import stacks, trees
 from upstreamer.ops.apply import show
 from upstreamer.ops.context import Context
 from upstreamer.ops.export import storable
@@ -54,6 +54,7 @@ class InCheckout:
             base = to.repository.commit_as_tool(plan.onto, base, "Files that it does not ship")
         show(self._checkout, planner.built)
         self._checkout.fetch(to.repository, base, planner.source.tip)
+        self._checkout.mark_onto(base)
         outcome = "partly-landed" if plan.report.dropped else "clean"
         pending = Pending(
             format=FORMAT,
@@ -70,6 +71,12 @@ class InCheckout:
 
     def resume(self, pending: Pending) -> Report:
         replay, stop = self._replay, pending.stop
+        if pending.result == self._series.fingerprint:  # it was interrupted at the very end
+            self._require_resolved()
+            stacks.release_hold(self._to.context, self._series.name)
+            show(self._checkout, self._planner.built)
+            self._checkout.rebase_file.unlink()
+            return pending.report
         if pending.fingerprint != self._series.fingerprint:
             message = f"the files of {self._series.name} changed after its rebase began"
             raise UnexportedError(message, self._again)
@@ -78,7 +85,9 @@ class InCheckout:
         self._require_resolved()
         if replay.in_progress:
             self._require_no_markers(pending, replay.index_tree())
-        if resolved := self._resolution(stop):
+        # Giving a patch up is a decision for the user each time.
+        resolved = self._resolution(stop)
+        if resolved and replay.repository.changed_paths(stop.head, resolved):
             self._resolutions.remember(stop, resolved)
         if replay.in_progress:
             self._save(pending, None)
@@ -101,7 +110,8 @@ class InCheckout:
             pending = structs.replace(pending, report=report)
             replay.take(tree)
             replay.resume()
-        self._save(pending, stop or Stop(pending.base, pending.base, "", ""))
+        pending = structs.replace(pending, stop=stop or Stop(pending.base, pending.base, "", ""))
+        self._save(pending, pending.stop)
         return self._finish(pending)
 
     def _finish(self, pending: Pending) -> Report:
@@ -129,6 +139,8 @@ class InCheckout:
         ]
         report = structs.replace(pending.report, notes=(*pending.report.notes, *notes))
         result = finish.Result(patches, pending.base, head)
+        stored = finish.at_destination(self._planner, pending.parent, patches).fingerprint
+        self._save(structs.replace(pending, result=stored), pending.stop)
         report = finish.store(self._planner, pending.parent, result, report)
         checkout.rebase_file.unlink()
         return report
@@ -191,9 +203,10 @@ def abort(context: Context, name: str) -> list[str]:
             notes.append(
                 f"your work on the conflict is on the branch {checkout.keep(saved, 'aborted')}"
             )
-        replay.go_back(pending.original)
+        back = checkout.applied or pending.original
+        replay.go_back(back)
         # An edit to a file that the rebase did not touch belongs as well where it was.
-        apart = set(edited) - set(repository.changed_paths(left, pending.original))
+        apart = set(edited) - set(repository.changed_paths(left, back))
         if apart:
             replay.restore(now, sorted(apart))
             notes.append(f"your changes to {', '.join(sorted(apart))} are still in the checkout")
