@@ -39,7 +39,9 @@ def lib(**bodies):
 
 
 def git(folder, *args):
-    done = subprocess.run(["git", "-C", folder, *args], capture_output=True, text=True)
+    # A current git detaches its maintenance, which would go on writing while a test looks.
+    command = ["git", "-c", "maintenance.auto=false", "-C", folder, *args]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
