@@ -216,3 +216,45 @@ def test_conflicts_that_are_not_about_lines(empty, up, mine, theirs, state):
     assert [(each["path"], each["commits"][0]["id"]) for each in checked] == [(state[3:], culprit)]
     assert empty.run("rebase").row["conflicts"] == checked
     assert git(empty.checkout, "status", "--porcelain") == state
+
+
+@pytest.fixture
+def first_of_two(empty, up):
+    """The first of two patches conflicted, and its resolution is staged."""
+    empty.start(up, (lib(first="a"), "First"), (lib(first="a", third="c"), "Third"))
+    up.commit(lib(first="x"))
+    assert empty.run("rebase").code == 3
+    resolve(empty, lib(first="ax"))
+    return empty
+
+
+def finish_with_git_and_look_back(checkout):
+    git(checkout, "-c", "core.editor=true", "rebase", "--continue")
+    git(checkout, "checkout", "HEAD~1")
+
+
+def test_looking_at_an_earlier_commit_drops_no_patch(first_of_two):
+    before = first_of_two.stored()
+    finish_with_git_and_look_back(first_of_two.checkout)
+    assert "commits that HEAD lacks" in first_of_two.fails(2, "rebase", "--continue")
+    assert first_of_two.stored() == before
+    git(first_of_two.checkout, "switch", "series")
+    first_of_two.ok("rebase", "--continue")
+    assert len(first_of_two.settings()["patches"]) == 2
+
+
+def test_patches_that_git_never_came_to_are_dropped_only_on_request(first_of_two):
+    git(first_of_two.checkout, "commit", "--reuse-message=REBASE_HEAD")
+    git(first_of_two.checkout, "rebase", "--quit")
+    assert "lacks 0002-third.patch" in first_of_two.fails(2, "rebase", "--continue")
+    git(first_of_two.checkout, "switch", "-C", "series")
+    assert "0002-third.patch is gone" in first_of_two.ok("rebase", "--continue").row["notes"][0]
+
+
+def test_abort_keeps_commits_that_are_not_checked_out(first_of_two):
+    checkout = first_of_two.checkout
+    finish_with_git_and_look_back(checkout)
+    git(checkout, "checkout", "pin")
+    resolved = git(checkout, "rev-parse", "series")
+    (note,) = first_of_two.ok("rebase", "--abort").row["notes"]
+    assert git(checkout, "rev-parse", note.split()[-1]) == resolved

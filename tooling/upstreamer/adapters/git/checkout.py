@@ -43,6 +43,10 @@ class Checkout:
     def applied(self) -> str | None:
         return self.repository.find_commit(_APPLIED)
 
+    @property
+    def branch(self) -> str | None:
+        return self.repository.find_commit(_BRANCH_REF)
+
     def create(self, source: Repository, pin: str, base: str, tip: str) -> None:
         object_format = "sha256" if len(tip) == 64 else "sha1"
         with files.staged(self.path) as folder:

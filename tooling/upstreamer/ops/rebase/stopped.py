@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from upstreamer.adapters.git.checkout import Checkout
+from upstreamer.adapters.git.checkout import BRANCH, Checkout
 from upstreamer.adapters.git.replay import Replay
 from upstreamer.adapters.git.resolutions import Resolutions
 from upstreamer.adapters.store import rebases
@@ -120,6 +120,7 @@ class InCheckout:
         old = checkout.git("rev-list", pending.original, f"^{pending.base}").text.split()
         if not checkout.repository.is_ancestor(pending.base, head) or head in old:
             raise UnexportedError(f"the checkout is no longer on {to.label}", self._again)
+        checkout.head_to_export()  # refuses while the user only looks at an earlier commit
         self._require_no_markers(pending, head)
         commits = checkout.copy_commits(to.repository, pending.base, head)
         patches, notes = storable(trees.as_patches(to.repository, commits, series.context))
@@ -132,11 +133,14 @@ class InCheckout:
         picked = {name: series.patches[name] for name in pending.picks.values()}
         patches = [_with_whole_message(patch, list(picked.values())) for patch in patches]
         subjects = {patch.subject for patch in patches}
-        notes += [
-            f"{name} is gone, or has a new subject"
-            for name in picked
-            if picked[name].subject not in subjects
-        ]
+        gone = [name for name in picked if picked[name].subject not in subjects]
+        # Git moves the branch once it has been through every patch.
+        if gone and checkout.branch == checkout.applied:
+            raise UnexportedError(
+                f"git's rebase was ended early, and HEAD lacks {', '.join(gone)}",
+                f"{self._again} To store HEAD as it is, run `git switch -C {BRANCH}` and continue.",
+            )
+        notes += [f"{name} is gone, or has a new subject" for name in gone]
         report = structs.replace(pending.report, notes=(*pending.report.notes, *notes))
         result = finish.Result(patches, pending.base, head)
         stored = finish.at_destination(self._planner, pending.parent, patches).fingerprint
@@ -196,13 +200,17 @@ def abort(context: Context, name: str) -> list[str]:
         left = stop.tree if head == stop.head else head
         edited = repository.changed_paths(left, now)
         staged = replay.staged_only(now)
-        if edited or staged or head not in (stop.head, pending.original):
+        if edited or staged or not _is_ours(checkout, pending, head):
             saved = head
             for tree in filter(None, (staged, now if edited else None)):
                 saved = repository.commit_as_tool(tree, saved, "Work from an aborted rebase")
             notes.append(
                 f"your work on the conflict is on the branch {checkout.keep(saved, 'aborted')}"
             )
+        branch = checkout.branch
+        if branch and branch != head and not _is_ours(checkout, pending, branch):
+            kept = checkout.keep(branch, "aborted")
+            notes.append(f"your commits from the branch {BRANCH} are on the branch {kept}")
         back = checkout.applied or pending.original
         replay.go_back(back)
         # An edit to a file that the rebase did not touch belongs as well where it was.
@@ -212,6 +220,13 @@ def abort(context: Context, name: str) -> list[str]:
             notes.append(f"your changes to {', '.join(sorted(apart))} are still in the checkout")
         checkout.rebase_file.unlink()
     return notes
+
+
+def _is_ours(checkout: Checkout, pending: Pending, commit: str) -> bool:
+    """Whether it was there before the user took over."""
+    stopped_at = pending.stop.head if pending.stop else "HEAD"
+    tips = (stopped_at, pending.original, checkout.applied)
+    return any(checkout.repository.is_ancestor(commit, tip) for tip in tips if tip)
 
 
 def _with_whole_message(patch: Patch, originals: list[Patch]) -> Patch:
