@@ -258,3 +258,13 @@ def test_abort_keeps_commits_that_are_not_checked_out(first_of_two):
     resolved = git(checkout, "rev-parse", "series")
     (note,) = first_of_two.ok("rebase", "--abort").row["notes"]
     assert git(checkout, "rev-parse", note.split()[-1]) == resolved
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [(["--author=Other <other@example.org>"], "From: Other"), (["-m", "# Ported"], "# Ported")],
+)
+def test_an_author_or_heading_given_to_the_resolution_is_kept(first_of_two, options, kept):
+    git(first_of_two.checkout, "commit", "-m", "First", *options)
+    first_of_two.ok("rebase", "--continue")
+    assert kept in (first_of_two.series / "0001-first.patch").read_text()

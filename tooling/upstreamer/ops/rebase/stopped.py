@@ -235,7 +235,11 @@ def _with_whole_message(patch: Patch, originals: list[Patch]) -> Patch:
     def words(message: str) -> list[str]:
         return " ".join(line for line in message.split("\n") if not line.startswith("#")).split()
 
+    def headings(message: str) -> set[str]:
+        return {line.rstrip() for line in message.split("\n") if line.startswith("#")}
+
     for original in originals:
-        if (original.date, words(original.message)) == (patch.date, words(patch.message)):
-            return replace(original, diff=patch.diff)
+        same = (original.date, words(original.message)) == (patch.date, words(patch.message))
+        if same and headings(patch.message) <= headings(original.message):
+            return replace(original, author=patch.author, email=patch.email, diff=patch.diff)
     return patch
