@@ -76,12 +76,14 @@ def test_continue_stores_the_resolution(stopped, up):
     assert stopped.applied("toy/lib.py") == BOTH["toy/lib.py"]
 
 
-def test_other_commands_leave_a_stopped_rebase_alone(stopped):
+def test_other_commands_leave_a_stopped_rebase_alone(stopped, up):
     write(stopped.checkout, BOTH)
     before = stopped.stored(), snapshot(stopped.checkout)
     for command in ("apply", "export", "validate", "rebase"):
         assert "--continue" in stopped.fails(2, command, "toy/fix")
     assert "--continue" in stopped.fails(2, "retire", "toy/fix", "--as", "landed")
+    more = up.patch(({"more": "x\n"}, "More"))
+    assert "--continue" in stopped.fails(2, "import", "toy/fix", more)
     assert stopped.ok("clean", "--cache").json["kept"][0]["path"] == str(stopped.checkout)
     assert (stopped.stored(), snapshot(stopped.checkout)) == before
     git(stopped.checkout, "add", "-A")

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from msgspec import structs
 
 from upstreamer.adapters.git import unshipped, user
+from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.patch_sources import Incoming, Sources, read_files, read_range
 from upstreamer.adapters.store import tomlfile
@@ -21,6 +22,7 @@ from upstreamer.model.patch import Patch, checked, parse_patches
 from upstreamer.model.series import Validation
 from upstreamer.model.shipping import is_auxiliary
 from upstreamer.ops import trees
+from upstreamer.ops.apply import refuse_during_rebase
 from upstreamer.ops.context import Context
 from upstreamer.ops.intake import Intake
 
@@ -60,6 +62,8 @@ def _import(
 ) -> Imported:
     with context.editing(name) as series:
         validation = None if setup is None else find_validation(series, setup)
+        if not validation:  # with other patches, a stopped rebase could only be aborted
+            refuse_during_rebase(Checkout(context.workspace.checkouts / name), name)
         built = trees.build(context, series)
         repository = built.repository
         tree = repository.tree_of(built.tip)
