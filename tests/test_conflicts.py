@@ -270,3 +270,26 @@ def test_an_author_or_heading_given_to_the_resolution_is_kept(first_of_two, opti
     git(first_of_two.checkout, "commit", "-m", "First", *options)
     first_of_two.ok("rebase", "--continue")
     assert kept in (first_of_two.series / "0001-first.patch").read_text()
+
+
+@pytest.mark.parametrize("conflict", [{}, THEIRS], ids=["clean", "conflict"])
+@pytest.mark.parametrize("theirs", ["notes/today", "notes", "notes/today/more"])
+def test_an_ignored_file_in_the_way_stops_a_rebase_before_it_begins(one, up, theirs, conflict):
+    one.ok("apply", "toy/fix")
+    write(one.checkout, {".git/info/exclude": "notes\n", "notes/today": "mine\n"})
+    up.commit({theirs: "theirs\n", **conflict})
+    before = one.stored(), snapshot(one.checkout)
+    assert "could overwrite: notes" in one.fails(2, "rebase")
+    assert (one.stored(), snapshot(one.checkout)) == before
+
+
+def test_an_overlooked_edit_stops_a_rebase_and_other_ignored_files_do_not(one, up):
+    one.ok("apply", "toy/fix")
+    git(one.checkout, "update-index", "--assume-unchanged", "README")
+    write(one.checkout, {".git/info/exclude": "*.so\n", "toy/lib.so": "", "README": "mine\n"})
+    up.commit(THEIRS)
+    assert "could overwrite: README\n" in one.fails(2, "rebase")
+    write(one.checkout, {"README": "toy\n"})
+    assert one.run("rebase").code == 3
+    one.ok("rebase", "--abort")
+    assert (one.checkout / "toy/lib.so").exists()

@@ -67,6 +67,25 @@ class Checkout:
         parent = None if base == pin else base
         self._set_refs({_APPLIED: tip, _FILES: None, PIN_TAG: pin, _PARENT_TAG: parent})
 
+    def require_room(self, source: Repository, *trees: str) -> None:
+        """Refuse to go to these trees over work that `git status` does not show."""
+        if not self.exists:
+            return
+        # `git rebase` overwrites ignored files, and `git checkout --force` overlooked edits.
+        ignored = set(self._paths("ls-files", "--others", "-z"))
+        wanted = {path for tree in trees for path in source.entries(tree)} if ignored else set()
+        found = sorted((ignored & _with_folders(wanted)) | (wanted & _with_folders(ignored)))
+        if overlooked := self._overlooked():
+            with self.repository.index("HEAD") as env:
+                edited = self._paths("diff", "--name-only", "--diff-filter=M", "-z", env=env)
+            found += [path for path in edited if path in overlooked]
+        if found:
+            raise UnexportedError(
+                f"the checkout {self.path} has work that git was told to ignore or overlook, and "
+                f"that a rebase could overwrite: {_some(found)}",
+                "Nothing was touched. Move it out of the checkout, and rebase then.",
+            )
+
     def fetch(self, source: Repository, *commits: str) -> None:
         self.git("fetch", "--quiet", "--no-tags", "--update-shallow", "--", source.path, *commits)
 
@@ -159,8 +178,7 @@ class Checkout:
         links = (path for path, (mode, _) in entries.items() if mode == "160000")
         if filled := [path for path in links if any((self.path / path).glob("*"))]:
             found.append(f"files in submodules: {_some(filled)}")
-        flags = self.git("ls-files", "-v", "-z").text.split("\0")
-        if hidden := [row[2:] for row in flags if row and row[0] != "H"]:
+        if hidden := self._overlooked():
             found.append(f"files whose changes git was told to overlook: {_some(hidden)}")
         return found
 
@@ -188,6 +206,13 @@ class Checkout:
     ) -> Finished:
         where = (f"--git-dir={self.repository.path}", f"--work-tree={self.path}")
         return git(self.path, *where, *args, env=env, as_user=as_user, check=check)
+
+    def _paths(self, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+        return list(filter(None, os.fsdecode(self.git(*args, env=env).stdout).split("\0")))
+
+    def _overlooked(self) -> list[str]:
+        """The files marked --assume-unchanged or --skip-worktree."""
+        return [row[2:] for row in self._paths("ls-files", "-v", "-z") if row[0] != "H"]
 
     def _moved_heads(self) -> list[str]:
         applied = self.applied
@@ -217,6 +242,10 @@ def _outline(repository: Repository, pin: str, tip: str) -> bytes | None:
     """What patch files keep of some commits, and the commit that they start from."""
     log = repository.git("log", "--format=%T %an %ae%n%B", tip, f"^{pin}", check=False)
     return log.stdout if log.code == 0 and repository.is_ancestor(pin, tip) else None
+
+
+def _with_folders(paths: set[str]) -> set[str]:
+    return paths | {str(folder) for path in paths for folder in Path(path).parents}
 
 
 def _some(names: list[str]) -> str:

@@ -70,6 +70,8 @@ class Rebase:
             refuse_unexported(checkout, name, planner.built, "and rebase then")
             plan, parent = self._plan(planner)
             self._tips.pop(name, None)  # until it is stored
+            if plan.onto:
+                checkout.require_room(planner.to.repository, plan.onto, *plan.trees)
             report = self._carry_out(planner, plan, parent)
         if report.blocked_by:
             stopped.add_waiting(self._context, report.blocked_by, name)
