@@ -206,3 +206,11 @@ def test_diff_compares_with_the_last_commit_or_any_revision(one, up, tmp_path):
     assert row["old_pin"] is None
     assert row["range_diff"].startswith("-:  ------- > 1:")
     assert "no commit 'nope'" in one.fails(2, "diff", "toy/fix", "nope")
+
+
+def test_check_sees_a_new_date_as_export_does(one):
+    one.ok("apply", "toy/fix")
+    git(one.checkout, "commit", "--amend", "--no-edit", "--date=2020-01-01T00:00:00Z")
+    checked = one.run("export", "--check")
+    assert (checked.code, checked.row["written"]) == (1, one.ok("export").row["written"])
+    one.ok("export", "--check")

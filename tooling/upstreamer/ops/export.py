@@ -56,13 +56,12 @@ def check(context: Context, name: str) -> Exported:
         checkout = Checkout(context.workspace.checkouts / name)
         built = trees.build(context, series)
         commits, work = list(built.commits), []
-        if checkout.exists and (
-            work := checkout.unexported(built.repository, built.pin, built.tip)
-        ):
+        if checkout.exists:
+            if found := checkout.unexported(built.repository, built.pin, built.tip):
+                work = [f"the checkout has unexported changes: {'; '.join(found)}"]
             if checkout.made_from(built.tip) and not checkout.uncommitted():
                 head = checkout.head_to_export()
                 commits = checkout.copy_commits(built.repository, built.base, head)
-            work = [f"the checkout has unexported changes: {'; '.join(work)}"]
         patches, notes = storable(trees.as_patches(built.repository, commits, series.context))
         result = _result(Rewrite(series, name_patches(series, patches)), [*work, *notes])
         return replace(result, changed=result.changed or bool(work))
