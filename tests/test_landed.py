@@ -214,3 +214,22 @@ def test_a_common_title_in_other_files_is_no_sign(empty, up):
     empty.start(up, (lib(second=MENDED), "Fix lint"))
     up.commit({"README": "x\n"}, "Fix lint (#3)")
     assert check(empty)["probably_landed_in"] is None
+
+
+def with_call(before, **bodies):
+    """The module with one more line, above the line that holds `before`."""
+    text = lib(**bodies)["toy/lib.py"]
+    return {
+        "toy/lib.py": text.replace(f"    value = {before}", f"    call()\n    value = {before}")
+    }
+
+
+def test_the_removal_of_added_lines_is_not_hidden_by_edits_to_the_tests(empty, up):
+    empty.start(up, ({**with_call("second_step_1"), **TEST}, "Guard"))
+    up.commit({**with_call("second_step_1"), **TEST})
+    edited = {"tests/test_lib.py": module("test_one", test_two="edited")}
+    up.commit({**with_call("second_step_1", third="other"), **edited})
+    assert check(empty)["outcome"] == "landed"
+    undone = up.commit(lib(third="other"))
+    row = check(empty)
+    assert (row["outcome"], row["taken_back_in"]) == ("conflict", undone)

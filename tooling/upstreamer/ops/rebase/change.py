@@ -90,7 +90,10 @@ class Change:
             # Edits to one file must not hide that the fix in another was reverted.
             now = self._entries(commit, names)
             main = [path for path in now if not is_auxiliary(path)] or list(now)
-            return any(self._is_restored(path, now[path]) for path in main)
+            return any(
+                self._is_restored(path, now[path]) or self._applies_again(path, now[path])
+                for path in main
+            )
 
         return self._recall("undone", commit, names, compute, bool)
 
@@ -128,6 +131,15 @@ class Change:
         (old, new), now = self.lines[path], self._count(entry)
         back = [now[line] >= old[line] for line in old - new]
         return bool(back) and all(back) and all(now[line] <= old[line] for line in new - old)
+
+    def _applies_again(self, path: str, entry: Entry | None) -> bool:
+        """Whether a file has none of the lines added to it, and would take them cleanly."""
+        (old, new), now = self.lines[path], self._count(entry)
+        if entry is None or not new - old or any(now[line] > old[line] for line in new - old):
+            return False
+        base, theirs = (self._objects.only(tree, [path]) for tree in (self.old, self.new))
+        ours = self._objects.edited(base, {path: entry})
+        return self._to.merger.merge(base, ours, theirs).tree not in (None, ours)
 
     def _entries(self, commit: str, names: Names) -> dict[str, Entry | None]:
         tree = self._objects.tree_of(commit)
