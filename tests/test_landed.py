@@ -233,3 +233,28 @@ def test_the_removal_of_added_lines_is_not_hidden_by_edits_to_the_tests(empty, u
     undone = up.commit(lib(third="other"))
     row = check(empty)
     assert (row["outcome"], row["taken_back_in"]) == ("conflict", undone)
+
+
+def test_a_removal_lands_when_upstream_removes_the_line_and_not_when_it_moves_it(empty, up):
+    up.commit(with_call("second_step_0"))
+    empty.start(up, (lib(), "Remove the call"))
+    up.commit(with_call("second_step_3"))
+    up.commit(with_call("second_step_3", first="other"))
+    assert "moved the lines" in empty.fails(2, "rebase")
+    landed = up.commit(lib(first="other"))
+    assert check(empty)["landed_in"] == landed
+
+
+def test_a_removal_lands_though_upstream_added_the_same_line_elsewhere(empty, up):
+    up.commit(with_call("second_step_0"))
+    empty.start(up, (lib(), "Remove the call"))
+    text = with_call("second_step_0")["toy/lib.py"]
+    up.commit(
+        {
+            "toy/lib.py": text.replace(
+                "    value = third_step_3", "    call()\n    value = third_step_3"
+            )
+        }
+    )
+    landed = up.commit(with_call("third_step_3"))
+    assert check(empty)["landed_in"] == landed

@@ -111,6 +111,20 @@ class Change:
 
         return self._recall("footprint", commit, names, compute, str)
 
+    def is_only_moved(self, earlier: tuple[str, Names], later: tuple[str, Names]) -> bool:
+        """Whether it only removes lines, and the later state has as many of each as the earlier.
+
+        To a merge, a line that upstream moved looks just like one that it removed.
+        """
+        if any(self._added.values()):
+            return False
+        was, now = (self._entries(*state) for state in (earlier, later))
+        stays = []
+        for path, (old, new) in self.lines.items():
+            before, after = self._count(was[path]), self._count(now[path])
+            stays += [after[line] >= before[line] > 0 for line in old - new]
+        return bool(stays) and all(stays)
+
     def builds_on(self, earlier: "Change") -> bool:
         """Whether it removes a line that `earlier` adds, or the other way round."""
         for path in self.files.keys() & earlier.files.keys():

@@ -122,8 +122,9 @@ class Planner:
                 raise InputError(
                     f"{self.names[at]} changes nothing on {self.to.label}, but not because "
                     "upstream took it after the pin",
-                    "That state may be older than the bug, or a parent series has the same change. "
-                    "Choose another, drop the patch, or retire the series.",
+                    "That state may be older than the bug, upstream may have moved the lines that "
+                    "it removes, or a parent series has the same change. Choose another state, "
+                    "drop the patch, or retire the series.",
                 )
         return tuple(found), None
 

@@ -43,8 +43,16 @@ class Timeline(ABC):
             standing.add(footprint)
             return self._says_undone(commit, landed) and not change.holds(commit, points[commit])
 
+        earlier = dict(zip(points, (self.start, *points), strict=False))
+
+        def lands(commit: str) -> bool:
+            state, before = (commit, points[commit]), earlier[commit]
+            return change.holds(*state) and not (
+                before and change.is_only_moved((before, points.get(before, {})), state)
+            )
+
         there = self.start is not None and change.holds(self.start, {})
-        return landing.follow(there, points, lambda each: change.holds(each, points[each]), undone)
+        return landing.follow(there, points, lands, undone)
 
     def landed_in(self, change: Change, commit: str) -> str:
         return self.describe(commit).id
