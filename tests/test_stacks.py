@@ -141,3 +141,13 @@ def test_a_bad_parent_is_named(stack, parent, cause):
     stack.set(depends_on=parent)
     assert cause in stack.fails(2, "apply", "toy/fix")
     assert stack.run("rebase").code == 2
+
+
+def test_a_child_that_undoes_part_of_an_unlanded_parent_has_not_landed(stack, up):
+    checkout = stack.checkout.with_name("child")
+    git(checkout, "reset", "--hard", "parent")
+    stack.commit(lib(third="better"), "Mend the third in place of the second", CHILD)
+    stack.ok("export", CHILD)
+    up.commit(lib(third="better"))
+    assert outcomes(stack.ok("rebase")) == [("toy/fix", "clean"), (CHILD, "clean")]
+    assert source(stack) == lib(third="better")["toy/lib.py"]

@@ -53,7 +53,7 @@ class Planner:
         if onto == self.to.objects.tree_of(self.built.base) and self.built.pin == self.to.commit:
             own = tuple(map(self.to.objects.tree_of, self.built.commits))
             return Plan(self._report, onto, tuple(range(count)), own)
-        landed = self._landed()
+        landed = self._landed(stacked=onto != self.to.tree)
         if count and len(landed) == count:
             return Plan(self._as_landed(landed))
         if onto is None:
@@ -84,9 +84,15 @@ class Planner:
             return None
         return self.timeline.fate(change).landed
 
-    def _landed(self) -> dict[int, tuple[Change, str]]:
-        """Upstream squashes, so try the longest runs of patches first."""
-        count = len(self.names)
+    def _landed(self, *, stacked: bool) -> dict[int, tuple[Change, str]]:
+        """Upstream squashes, so try the longest runs of patches first.
+
+        A patch is still needed if it builds on one that stays, in this series or below it.
+        """
+        count, below = len(self.names), []
+        if stacked:
+            pin = self.to.objects.tree_of(self.source.pin)
+            below.append(Change(self.to, pin, self._trees[0], self._unseen))
         landed: dict[int, tuple[Change, str]] = {}
         may_end_at = cache(self._leaves_traces)
         for first in range(count):
@@ -95,7 +101,8 @@ class Planner:
                     point := self._landing(first, end)
                 ):
                     change, kept = self._change(first, end), set(range(first)) - set(landed)
-                    if not any(change.builds_on(self._change(at, at + 1)) for at in kept):
+                    staying = [*below, *(self._change(at, at + 1) for at in kept)]
+                    if not any(map(change.builds_on, staying)):
                         landed.update(dict.fromkeys(range(first, end), (change, point)))
                         break
         return landed
