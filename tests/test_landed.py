@@ -162,7 +162,9 @@ def test_something_similar_is_not_landed(one, up, state):
 def test_half_of_a_patch_is_not_landed(empty, up):
     empty.start(up, ({**lib(second=MENDED), **TEST}, "Mend"))
     up.commit(lib(second=MENDED))
-    assert empty.ok("rebase").row["outcome"] == "clean"
+    row = empty.ok("rebase").row
+    assert row["outcome"] == "clean"
+    assert "0001-mend.patch no longer changes toy/lib.py" in row["notes"][0]
     assert "lib.py" not in (empty.series / "0001-mend.patch").read_text().replace("test_lib", "")
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -66,7 +67,9 @@ class Planner:
         report = self._as_moved(landed)
         if conflict:
             report = replace(report, outcome="conflict", conflicts=self.explain(*conflict))
-        return Plan(report, onto, tuple(at for at in range(count) if at not in landed), merged)
+        kept = tuple(at for at in range(count) if at not in landed)
+        shrunk = self._shrunk(kept, (onto, *merged))
+        return Plan(replace(report, notes=(*report.notes, *shrunk)), onto, kept, merged)
 
     def explain(self, at: int, paths: tuple[str, ...]) -> tuple[Conflict, ...]:
         patch = self.series.patches[self.names[at]]
@@ -134,6 +137,18 @@ class Planner:
                     "drop the patch, or retire the series.",
                 )
         return tuple(found), None
+
+    def _shrunk(self, kept: tuple[int, ...], steps: tuple[str, ...]) -> list[str]:
+        """A merge silently drops the parts of a patch that change nothing, even the fix itself."""
+        entry, notes = self.to.objects.entry, []
+        for at, (old, new) in zip(kept, pairwise(steps), strict=False):
+            files = self._change(at, at + 1).files
+            if idle := [path for path in files if entry(old, path) == entry(new, path) is not None]:
+                notes.append(
+                    f"{self.names[at]} no longer changes {', '.join(idle)}: that part changes "
+                    f"nothing on {self.to.label}"
+                )
+        return notes
 
     def _as_landed(self, landed: dict[int, tuple[Change, str]]) -> Report:
         order = list(self.timeline.points(p for change, _ in landed.values() for p in change.files))
