@@ -237,6 +237,13 @@ def test_the_removal_of_added_lines_is_not_hidden_by_edits_to_the_tests(empty, u
     assert (row["outcome"], row["taken_back_in"]) == ("conflict", undone)
 
 
+def test_added_lines_that_leave_one_of_several_files_are_an_edit_on_top(empty, up):
+    empty.start(up, ({**with_call("second_step_1"), "toy/new.py": module("call")}, "Add a call"))
+    landed = up.commit({**with_call("second_step_1"), "toy/new.py": module("call")})
+    up.commit({**lib(third="other"), "toy/new.py": module(call="registered")})
+    assert check(empty)["landed_in"] == landed
+
+
 def test_a_removal_lands_when_upstream_removes_the_line_and_not_when_it_moves_it(empty, up):
     up.commit(with_call("second_step_0"))
     empty.start(up, (lib(), "Remove the call"))

@@ -90,10 +90,10 @@ class Change:
             # Edits to one file must not hide that the fix in another was reverted.
             now = self._entries(commit, names)
             main = [path for path in now if not is_auxiliary(path)] or list(now)
-            return any(
-                self._is_restored(path, now[path]) or self._applies_again(path, now[path])
-                for path in main
-            )
+            if any(self._is_restored(path, now[path]) for path in main):
+                return True
+            # Added lines also leave a single file when upstream reworks a change that it keeps.
+            return all(self._applies_again(path, now[path]) for path in main)
 
         return self._recall("undone", commit, names, compute, bool)
 
