@@ -267,3 +267,39 @@ def test_a_removal_lands_though_upstream_added_the_same_line_elsewhere(empty, up
     )
     landed = up.commit(with_call("third_step_3"))
     assert check(empty)["landed_in"] == landed
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    ["def run():\n    call()\n", "class Runner:\n    def run(self):\n        call()\n"],
+    ids=["as it was", "indented"],
+)
+def test_a_removal_does_not_land_when_upstream_moves_the_line_to_another_file(empty, up, elsewhere):
+    up.commit(with_call("second_step_0"))
+    empty.start(up, (lib(), "Remove the call"))
+    up.commit({**lib(), "toy/other.py": elsewhere})
+    assert "moved the lines" in empty.fails(2, "rebase")
+    up.commit(lib(first="later"))
+    assert "moved the lines" in empty.fails(2, "rebase")
+    up.commit(with_call("second_step_0", first="later") | {"toy/other.py": None})
+    landed = up.commit(lib(first="later"))
+    assert check(empty)["landed_in"] == landed
+
+
+def test_a_removed_function_does_not_land_when_upstream_moves_it(empty, up):
+    without = {"toy/lib.py": module("first", "third")}
+    empty.start(up, (without, "Remove the second"))
+    up.commit({**without, "toy/other.py": module(second="edited on the way")})
+    assert "moved the lines" in empty.fails(2, "rebase")
+
+
+def test_a_removal_lands_though_a_test_or_a_renamed_file_has_the_line(empty, up):
+    other = module("fourth") + "    call()\n"
+    up.commit({**with_call("second_step_0"), "toy/other.py": other})
+    empty.start(up, (lib(), "Remove the call"))
+    up.commit({"toy/unrelated.py": "call()\n"})
+    renamed = {"toy/other.py": None, "toy/renamed.py": other}
+    landed = up.commit(
+        {**lib(), **renamed, "tests/test_call.py": "call()\n", "NEWS.md": "call()\n"}
+    )
+    assert check(empty)["landed_in"] == landed

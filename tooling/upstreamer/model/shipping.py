@@ -10,11 +10,17 @@ from collections.abc import Iterable
 _AUXILIARY = re.compile(
     r"(^|/)((tests?|benchmarks?|docs?|examples?)/|(test_[^/]*|[^/]*_test|conftest)\.py$)"
 )
+_PROSE = re.compile(r"\.(md|rst)$|(^|/)(README|CHANGELOG|CHANGES|NEWS|LICENSE|AUTHORS)(\.txt)?$")
 
 
 def is_auxiliary(path: str) -> bool:
     """Whether a file belongs to tests, benchmarks, docs or examples."""
     return bool(_AUXILIARY.search(path))
+
+
+def is_source(path: str) -> bool:
+    """Whether a file may decide what the library does: all but auxiliary files and prose."""
+    return not is_auxiliary(path) and not _PROSE.search(path)
 
 
 class Shipped:

@@ -1,5 +1,6 @@
 """The net change of some patches, and how it fits one upstream state."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -8,12 +9,13 @@ from typing import TypeVar
 from upstreamer.adapters.git.objects import Entry
 from upstreamer.base import files
 from upstreamer.model.landing import Fit
-from upstreamer.model.shipping import is_auxiliary
+from upstreamer.model.shipping import is_auxiliary, is_source
 from upstreamer.ops.rebase.destination import Destination
 
 Names = Mapping[str, str]  # what upstream has renamed some of the files to
 Lines = Counter[bytes]
 T = TypeVar("T")
+_WORD = re.compile(rb"\w")
 
 
 class Change:
@@ -124,6 +126,34 @@ class Change:
             before, after = self._count(was[path]), self._count(now[path])
             stays += [after[line] >= before[line] > 0 for line in old - new]
         return bool(stays) and all(stays)
+
+    def went_elsewhere(self, earlier: str | None, later: str) -> bool:
+        """Whether it only removes lines, and other files gained at least half of them in a step.
+
+        Code that moves is often indented anew and partly edited, so not every line has to match.
+        Without an earlier state, the step starts at the pin.
+        """
+        if any(self._added.values()):
+            return False
+        objects = self._objects
+
+        def compute() -> bool:
+            own = [path for path in self.files if is_source(path)]
+            gone = (self.lines[path][0] - self.lines[path][1] for path in own or self.files)
+            removed = {line.strip() for lines in gone for line in lines if _WORD.search(line)}
+            was, now = objects.tree_of(earlier) if earlier else self.old, objects.tree_of(later)
+            old_names = {new: old for old, new in self._to.repository.renames(was, now).items()}
+            gained: set[bytes] = set()
+            for path, (_, entry) in objects.changes(was, now).items():
+                if is_source(path) or not own:
+                    before, after = (
+                        Counter(map(bytes.strip, objects.content(each).split(b"\n")))
+                        for each in (objects.entry(was, old_names.get(path, path)), entry)
+                    )
+                    gained.update(line for line in removed if after[line] > before[line])
+            return bool(gained) and 2 * len(gained) >= len(removed)
+
+        return self._to.memo.recall(("went", self.old, self.new, earlier, later), bool, compute)
 
     def builds_on(self, earlier: "Change") -> bool:
         """Whether it removes a line that `earlier` adds, or the other way round."""

@@ -44,10 +44,19 @@ class Timeline(ABC):
             return self._says_undone(commit, landed) and not change.holds(commit, points[commit])
 
         earlier = dict(zip(points, (self.start, *points), strict=False))
+        elsewhere = False
 
         def lands(commit: str) -> bool:
+            nonlocal elsewhere
             state, before = (commit, points[commit]), earlier[commit]
-            return change.holds(*state) and not (
+            if not change.holds(*state):
+                elsewhere = False
+                return False
+            # Once its lines are in another file, no later state of these files says they are gone.
+            elsewhere = elsewhere or change.went_elsewhere(
+                self._just_before(commit, before), commit
+            )
+            return not elsewhere and not (
                 before and change.is_only_moved((before, points.get(before, {})), state)
             )
 
@@ -60,6 +69,9 @@ class Timeline(ABC):
     def namesake(self, marks: Sequence[str], paths: Iterable[str]) -> tuple[Culprit, str] | None:
         """The last commit that shares one of these marks, and which."""
         return None
+
+    def _just_before(self, commit: str, earlier_point: str | None) -> str | None:
+        return earlier_point
 
     def _says_undone(self, commit: str, landed: str | None) -> bool:
         return False
@@ -122,6 +134,10 @@ class Commits(Timeline):
             if found := [at for at in found if at in touching or landing.is_telling(mark)]:
                 return self.describe(history.commits[max(found)]), mark
         return None
+
+    def _just_before(self, commit: str, earlier_point: str | None) -> str | None:
+        at = self._history.position[commit]
+        return self._history.commits[at - 1] if at else None
 
     def _says_undone(self, commit: str, landed: str | None) -> bool:
         if landed is None:
