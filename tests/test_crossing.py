@@ -150,3 +150,26 @@ def test_from_a_release_the_search_starts_where_it_was_cut(both, up, index, monk
     assert both.ok("rebase", "--check").row["landed_in"] == landed
     both.ok("rebase", "--onto", cut)
     assert ("# where it was cut" in both.toml.read_text()) == (known_by == "its commit")
+
+
+@pytest.mark.parametrize("pin", ["main", "1.0"])
+@pytest.mark.parametrize("apart", [True, False], ids=["in its own patch", "in the same patch"])
+def test_source_that_a_release_lacks_keeps_a_series_from_landing(both, up, index, pin, apart):
+    up.commit({"csrc/k.cpp": "int k = 0;\n"})
+    kernel = {"csrc/k.cpp": "int k = 1;\n"}
+    commits = [FIX, (kernel, "Mend the kernel")] if apart else [({**MENDED, **kernel}, "Mend")]
+    both.start(up, *commits, pin=pin)
+    release(index, "1.1", second="fixed(value)")
+    row = both.ok("rebase", "--onto", "1.1").row
+    assert row["outcome"] == ("partly-landed" if apart else "clean")
+    assert any("cannot show whether the changes to csrc/k.cpp" in note for note in row["notes"])
+    assert both.settings()["state"] == "active"
+    (kept,) = patches(both).values()
+    assert b"+int k = 1;\n" in kept
+
+
+def test_patches_of_tests_and_docs_alone_do_not_hold_up_a_landing(both, up, index):
+    docs = {"README": "mine\n", "CHANGELOG.md": "mine\n", "docs/conf.py": "x\n"}
+    both.start(up, (MENDED, "Mend"), (NEW_TEST, "Test"), (docs, "Say so"))
+    release(index, "1.1", second="fixed(value)")
+    assert both.ok("rebase", "--onto", "1.1").row["landed_in"] == "1.1"

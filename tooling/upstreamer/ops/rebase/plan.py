@@ -10,6 +10,7 @@ from upstreamer.adapters.store.series import StoredSeries, load_prose, title_and
 from upstreamer.model import landing
 from upstreamer.model.errors import ConflictError, InputError
 from upstreamer.model.rebase import Conflict, Dropped, Report, short
+from upstreamer.model.shipping import is_source
 from upstreamer.ops import trees
 from upstreamer.ops.rebase import crossing, explain
 from upstreamer.ops.rebase.change import Change
@@ -85,7 +86,16 @@ class Planner:
         # A patch that undoes an earlier one is "there" in any upstream state, the pin included.
         if not change.files or change.holds(self.source.pin, {}):
             return None
+        if any(map(self._unseen_source, range(first, end))):
+            return None
         return self.timeline.fate(change).landed
+
+    def _unseen_source(self, at: int) -> list[str]:
+        """The source files of a patch that the destination does not ship, so cannot vouch for."""
+        if not self._unseen:
+            return []
+        paths, seen = self.series.patches[self.names[at]].diff.paths, self._change(at, at + 1).files
+        return [path for path in paths if path not in seen and is_source(path)]
 
     def _landed(self, *, stacked: bool) -> dict[int, tuple[Change, str]]:
         """Upstream squashes, so try the longest runs of patches first.
@@ -176,6 +186,12 @@ class Planner:
         changes = [self._whole] * (not landed) + [self._change(at, at + 1) for at in kept]
         fates = (line.fate(change) for change in changes if change.files)
         notes = []
+        unseen = sorted({path for at in kept for path in self._unseen_source(at)})
+        if unseen and (landed or (self._whole.files and line.fate(self._whole).landed)):
+            notes.append(
+                f"{self.to.label} cannot show whether the changes to {', '.join(unseen)} have "
+                "landed too: check against git, or retire the series"
+            )
         if back := next((fate.taken_back for fate in fates if fate.taken_back), None):
             taken, undone = (line.describe(commit).id for commit in back)
             report = replace(report, taken_back_in=undone)
