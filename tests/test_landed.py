@@ -303,3 +303,13 @@ def test_a_removal_lands_though_a_test_or_a_renamed_file_has_the_line(empty, up)
         {**lib(), **renamed, "tests/test_call.py": "call()\n", "NEWS.md": "call()\n"}
     )
     assert check(empty)["landed_in"] == landed
+
+
+def test_a_series_that_moves_to_before_its_landing_is_active_until_it_passes_it(one, up):
+    before = up.commit(lib(first="other"))
+    landed = up.commit(lib(first="other", second=MENDED))
+    one.ok("rebase")
+    row = one.ok("rebase", "toy/fix", "--onto", before).row
+    assert (row["outcome"], row["notes"]) == ("clean", ["it is active again"])
+    assert (one.settings()["state"], "landed_in" in one.settings()) == ("active", False)
+    assert one.ok("rebase").row["landed_in"] == landed

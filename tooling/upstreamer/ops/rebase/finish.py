@@ -67,10 +67,13 @@ def store(planner: Planner, parent: str | None, result: Result, report: Report) 
     if parent != old.parent:
         keys["depends_on"] = parent
         notes.append(f"{old.parent} has landed, so this series is no longer stacked on it")
-    if report.taken_back_in and old.settings.state == "landed":
+    moves = new.settings.pin != old.settings.pin
+    # A landing that was found says nothing of a state that lacks it. One set by hand is kept.
+    if old.settings.state == "landed" and (
+        report.taken_back_in or (moves and old.settings.landed_in)
+    ):
         keys.update(state="active", landed_in=None, reason=None)
         notes.append("it is active again")
-    moves = new.settings.pin != old.settings.pin
     planned = Rewrite(old, new.patches, setup, new.settings.pin if moves else None, keys)
     if moves or keys or planned.changes_patches:
         stacks.hold_for_children(context, old, moving=moves)
