@@ -313,3 +313,21 @@ def test_a_series_that_moves_to_before_its_landing_is_active_until_it_passes_it(
     assert (row["outcome"], row["notes"]) == ("clean", ["it is active again"])
     assert (one.settings()["state"], "landed_in" in one.settings()) == ("active", False)
     assert one.ok("rebase").row["landed_in"] == landed
+
+
+def test_a_silent_revert_of_one_hunk_is_not_hidden_by_edits_to_another(empty, up):
+    empty.start(up, (lib(first=MENDED, third="also"), "Mend both"))
+    up.commit(lib(first=MENDED, third="also"))
+    up.commit(lib(first=MENDED, third="edited on top"))
+    assert check(empty)["outcome"] == "landed"
+    undone = up.commit(lib(third="edited on top"))
+    row = check(empty)
+    assert (row["outcome"], row["taken_back_in"]) == ("conflict", undone)
+
+
+def test_a_removed_line_that_returns_beside_a_kept_fix_is_an_edit_on_top(empty, up):
+    up.commit(with_call("second_step_0"))
+    empty.start(up, (lib(third="also"), "Mend the third, and tidy up"))
+    landed = up.commit(lib(third="also"))
+    up.commit(with_call("second_step_0", third="edited on top"))
+    assert check(empty)["landed_in"] == landed

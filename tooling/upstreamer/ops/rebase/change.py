@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from difflib import SequenceMatcher
 from functools import cached_property
 from typing import TypeVar
 
@@ -94,6 +95,8 @@ class Change:
             main = [path for path in now if not is_auxiliary(path)] or list(now)
             if any(self._is_restored(path, now[path]) for path in main):
                 return True
+            if any(self._has_old_hunk(path, now[path]) for path in main):
+                return True
             # Added lines also leave a single file when upstream reworks a change that it keeps.
             return all(self._applies_again(path, now[path]) for path in main)
 
@@ -175,6 +178,24 @@ class Change:
         (old, new), now = self.lines[path], self._count(entry)
         back = [now[line] >= old[line] for line in old - new]
         return bool(back) and all(back) and all(now[line] <= old[line] for line in new - old)
+
+    def _has_old_hunk(self, path: str, entry: Entry | None) -> bool:
+        """Whether some run of lines that it replaces is back, between the same two neighbours.
+
+        A line that it only removes proves less: an import, say, comes back for other reasons.
+        """
+        (before, after), counts = self.lines[path], self._count(entry)
+        back = {line for line in before - after if counts[line] > after[line]}
+        if not back:
+            return False
+        old, new, now = (self._objects.content(each) for each in (*self.files[path], entry))
+        lines = old.split(b"\n")
+        for tag, first, end, _, _ in SequenceMatcher(None, lines, new.split(b"\n")).get_opcodes():
+            if tag == "replace" and back.intersection(lines[first:end]):
+                hunk = b"\n".join(lines[max(first - 1, 0) : end + 1])
+                if now.count(hunk) >= old.count(hunk) > new.count(hunk):
+                    return True
+        return False
 
     def _applies_again(self, path: str, entry: Entry | None) -> bool:
         """Whether a file has none of the lines added to it, and would take them cleanly."""

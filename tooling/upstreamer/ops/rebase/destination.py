@@ -24,7 +24,7 @@ from upstreamer.model.shipping import Shipped
 from upstreamer.ops import trees
 from upstreamer.ops.context import Context
 
-_MEMO_LAYOUT = 2  # raise this when a rule whose answers are remembered changes
+_MEMO_LAYOUT = 3  # raise this when a rule whose answers are remembered changes
 
 
 @contextmanager
