@@ -331,3 +331,12 @@ def test_a_removed_line_that_returns_beside_a_kept_fix_is_an_edit_on_top(empty, 
     landed = up.commit(lib(third="also"))
     up.commit(with_call("second_step_0", third="edited on top"))
     assert check(empty)["landed_in"] == landed
+
+
+def test_a_removal_conflicts_when_upstream_moves_its_function_to_another_file(empty, up):
+    up.commit(with_call("second_step_0"))
+    empty.start(up, (lib(), "Remove the call"))
+    first, second, third = with_call("second_step_0")["toy/lib.py"].split("\n\n\n")
+    up.commit({"toy/lib.py": f"{first}\n\n\n{third}", "toy/other.py": f"{second}\n"})
+    (conflict,) = check(empty)["conflicts"]
+    assert [move["path"] for move in conflict["moved"]] == ["toy/other.py"]
