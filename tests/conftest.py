@@ -23,6 +23,7 @@ def sealed(tmp_path, monkeypatch):
         "PIP_NO_INDEX": "1",
         "PIP_FIND_LINKS": tmp_path / "index",
         "GIT_CONFIG_NOSYSTEM": "1",
+        "PYTHONHASHSEED": "0",  # ranks then need one warm parent, and so one import of torch
     }
     for role in ("AUTHOR", "COMMITTER"):
         settings[f"GIT_{role}_NAME"] = "Test Author"

@@ -22,6 +22,7 @@ PROJECT = Path(__file__).parents[1]
 BROKEN = "FIXED = False\n\n\ndef mean(total, size):\n    return total\n"
 FIXED = "FIXED = True\n\n\ndef mean(total, size):\n    return total / size\n"
 PROOF = "assert toy.FIXED, 'the bug'"
+GLOO = "import toy, torch, torch.distributed as dist\ndist.init_process_group('gloo')"
 
 
 def module(*names, **bodies):
@@ -239,10 +240,13 @@ class Workspace:
         script = f"validation/toy/{name}.py"
         start = f"import os, sys, time\nRANK = int(os.environ['RANK'])\n{prelude}\n"
         write(self.root, {script: start + textwrap.dedent(body) + "\n"})
-        table = {"name": name, "script": script, "ranks": 2, "timeout": 100, **keys}
-        with self.toml.open("a") as file:
-            file.write("\n" + tomlkit.dumps({"validation": [table]}))
+        self.add_table(name, script=script, **keys)
         return self.root / script
+
+    def add_table(self, name="cpu", **keys):
+        with self.toml.open("a") as file:
+            table = {"name": name, "ranks": 2, "timeout": 100, **keys}
+            file.write("\n" + tomlkit.dumps({"validation": [table]}))
 
     def validate(self, body=PROOF, **keys):
         self.add_validation(body, **keys)
@@ -279,6 +283,10 @@ class Workspace:
         return sorted(
             (json.loads(path.read_text()) for path in found), key=lambda run: run["started"]
         )
+
+
+def blamed(side):
+    return tuple(side["cause"][key] for key in ("kind", "ranks", "message"))
 
 
 def finish(process):

@@ -22,7 +22,7 @@ TABLE = '[[validation]]\nname = "{}"\nscript = "x.py"\n'
         (TABLE.format("a") + "ranks = 1\ntimeout = nan", "timeout"),
         (TABLE.format("a") + 'ranks = 1\nfails_with = "a\\d"', "single quotes"),
         (TABLE.format("a") + "ranks = 1\nrelated = []", "above all tables"),
-        (TABLE.format("a") + 'ranks = 1\npytest = ["x"]', "not supported"),
+        (TABLE.format("a") + 'ranks = 1\npytest = ["x"]', "only one of"),
         ('[[validation]]\nname = "a"\nranks = 1\nscript = "../x.py"', "relative path"),
         (TABLE.format("a") + 'ranks = 1\nfails_with = "("', "not a regex"),
         ('requirements = ["--index-url=x"]', "not a valid requirement"),

@@ -46,7 +46,8 @@ def test_a_run_records_its_inputs_machine_and_ranks(proven):
     assert run["versions"]["torch"].startswith("2.")
     assert run["hardware"]["cores"] > 0
     assert run["started"] < run["finished"]
-    assert [rank["exit_code"] for side in pair.values() for rank in side["ranks"]] == [1, 1, 0, 0]
+    sides = pair["before"], pair["after"]
+    assert [rank["exit_code"] for side in sides for rank in side["ranks"]] == [1, 1, 0, 0]
     logs = proven.ok("status").validation["after"]["logs"]
     assert [Path(log).read_text() for log in logs] == ["rank 0\n", "rank 1\n"]
 

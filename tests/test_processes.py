@@ -43,14 +43,15 @@ def survivors(pids):
 
 @pytest.mark.parametrize("then", ["pass", "time.sleep(600)"])
 def test_nothing_survives_a_pass_or_a_timeout(ws, pids, then):
-    ws.validate(stubborn(pids, then), timeout=3)
+    ws.validate(stubborn(pids, then), timeout=1.5)
     assert len(os.listdir(pids)) == 9
     assert survivors(pids) == []
 
 
-def test_nothing_survives_the_supervisor_being_killed(ws, pids):
-    body = stubborn(pids, "os.kill(os.getppid(), 9); time.sleep(600)", environment="None")
-    validation = ws.validate(body, ranks=1).validation
+@pytest.mark.parametrize("whom", ["parent()", "parent().parent()"])
+def test_nothing_survives_the_warm_parent_or_the_supervisor_being_killed(ws, pids, whom):
+    body = stubborn(pids, f"psutil.Process().{whom}.kill(); time.sleep(600)", environment="None")
+    validation = ws.validate(body, ranks=1, prelude="import psutil, toy").validation
     assert validation["verdict"] == "inconclusive"
     assert "SIGKILL" in validation["reason"]
     assert survivors(pids) == []
@@ -69,10 +70,11 @@ def test_an_interrupt_ends_every_process_and_records_nothing(ws, pids, how):
     assert list(ws.root.glob(".upstreamer/evidence/toy/fix/*")) == cache_entries("scratch") == []
 
 
-def test_after_sigkill_the_ranks_end_and_clean_removes_the_leftovers(ws, pids):
-    ws.add_validation(stubborn(pids, "time.sleep(600)"))
+@pytest.mark.parametrize(("launcher", "count"), [("fork", 5), ("torchrun", 6)])
+def test_after_sigkill_the_ranks_end_and_clean_removes_the_leftovers(ws, pids, launcher, count):
+    ws.add_validation(stubborn(pids, "time.sleep(600)"), launcher=launcher)
     command = ws.spawn("validate")
-    wait_for(lambda: len(os.listdir(pids)) == 5)
+    wait_for(lambda: len(os.listdir(pids)) == count)
     command.kill()
     finish(command)
     wait_for(lambda: not survivors(pids))

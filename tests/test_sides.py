@@ -26,7 +26,7 @@ def test_ranks_get_the_variables_that_torchrun_gives(ws, monkeypatch):
     )
     assert not {"GITHUB_TOKEN", "PYTHONOPTIMIZE"} & set(ours)
 
-    for variable in ("GITHUB_TOKEN", "PYTHONOPTIMIZE"):
+    for variable in ("GITHUB_TOKEN", "PYTHONOPTIMIZE", "PYTEST_CURRENT_TEST"):
         monkeypatch.delenv(variable)
     monkeypatch.setenv("PYTHONPATH", ws.ok("apply", "toy/fix").row["checkout"])
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -39,18 +39,21 @@ def test_ranks_get_the_variables_that_torchrun_gives(ws, monkeypatch):
     assert ours["RANK"] == "1"
 
 
-def test_everything_listens_on_loopback_only(ws):
+@pytest.mark.parametrize("launcher", ["fork", "torchrun"])
+def test_everything_listens_on_loopback_only(ws, launcher):
     body = """
         dist.init_process_group("gloo")
         dist.barrier()
-        sockets = psutil.Process().net_connections() + psutil.Process().parent().net_connections()
+        top = next(each for each in psutil.Process().parents() if "supervisor" in each.cmdline())
+        sockets = [each for child in top.children(recursive=True) for each in child.net_connections()]
         listening = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
-        assert len(listening) >= 2 and set(listening) == {"127.0.0.1"}, listening
+        assert len(listening) >= 3 and set(listening) == {"127.0.0.1"}, listening
         dist.barrier()
         dist.destroy_process_group()
     """
     prelude = "import psutil, toy, torch.distributed as dist"
-    assert ws.validate(body, prelude=prelude, role="guard").validation["verdict"] == "holds"
+    outcome = ws.validate(body, prelude=prelude, role="guard", launcher=launcher)
+    assert outcome.validation["verdict"] == "holds"
 
 
 def test_the_tree_comes_before_a_copy_on_the_path_or_beside_the_script(ws, tmp_path, monkeypatch):

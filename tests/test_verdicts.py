@@ -4,9 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import replace, stand_in, write
-
-GLOO = "import toy, torch, torch.distributed as dist\ndist.init_process_group('gloo')"
+from support import GLOO, blamed, replace, stand_in, write
 
 
 def test_a_crash_on_one_rank_is_fixed_and_its_peer_is_not_blamed(ws):
@@ -25,7 +23,7 @@ def test_a_crash_on_one_rank_is_fixed_and_its_peer_is_not_blamed(ws):
     assert (outcome.code, outcome.row["result"]) == (0, "proven")
     before, after = outcome.validation["before"], outcome.validation["after"]
     assert outcome.validation["verdict"] == "fixed"
-    assert before["cause"] == {"kind": "exception", "ranks": [1], "message": "ValueError: the bug"}
+    assert blamed(before) == ("exception", [1], "ValueError: the bug")
     assert (before["status"], after["status"], after["cause"]) == ("failed", "passed", None)
     assert before["seconds"] > 1
 
@@ -71,7 +69,7 @@ def test_fails_with_ignores_output_source_lines_and_earlier_exceptions(ws):
 def test_a_rank_that_dies_without_a_traceback_is_the_cause(ws, fault, kind, message):
     validation = ws.validate(f"if RANK == 1 and not toy.FIXED: {fault}").validation
     assert validation["verdict"] == "fixed"
-    assert validation["before"]["cause"] == {"kind": kind, "ranks": [1], "message": message}
+    assert blamed(validation["before"]) == (kind, [1], message)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +77,7 @@ def test_a_rank_that_dies_without_a_traceback_is_the_cause(ws, fault, kind, mess
 )
 def test_a_timeout_counts_as_the_bug_only_where_declared(ws, keys, verdict):
     body = "if RANK and not toy.FIXED: time.sleep(600)"
-    validation = ws.validate(body, timeout=3, **keys).validation
+    validation = ws.validate(body, timeout=1.5, **keys).validation
     assert validation["verdict"] == verdict
     assert validation["before"]["cause"]["kind"] == "hang"
     with open(validation["before"]["logs"][1]) as log:
@@ -88,12 +86,12 @@ def test_a_timeout_counts_as_the_bug_only_where_declared(ws, keys, verdict):
 
 def test_stall_ends_a_silent_side_but_not_one_that_finishes_collectives(ws):
     body = """
-        for _ in range(28):
+        for _ in range(12):
             dist.barrier()
             time.sleep(0.25 if toy.FIXED else 600)
         dist.destroy_process_group()
     """
-    validation = ws.validate(body, prelude=GLOO, stall=5, fails_with="hang").validation
+    validation = ws.validate(body, prelude=GLOO, stall=2, fails_with="hang").validation
     assert validation["verdict"] == "fixed"
     assert "stalled" in validation["before"]["cause"]["message"]
 

@@ -1,10 +1,11 @@
 """validate, describe, run and status."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from upstreamer.cli.options import as_is_option, common_options, python_option, series_argument
+from upstreamer.cli.options import common_options, series_argument
+from upstreamer.cli.run_options import live_context, run_options, where
 from upstreamer.cli.session import Session, short_path
 
 if TYPE_CHECKING:
@@ -26,8 +27,7 @@ def _report(
 
 @click.command()
 @series_argument
-@python_option
-@as_is_option
+@run_options
 @click.option(
     "--use",
     type=click.Choice(["patches", "checkout"]),
@@ -36,19 +36,18 @@ def _report(
 @common_options
 @click.pass_obj
 def validate(
-    session: Session, names: tuple[str, ...], python: str | None, as_is: bool, use: "Source | None"
+    session: Session, /, names: tuple[str, ...], use: "Source | None", **options: Any
 ) -> None:
     """Run the validations before and after; store evidence.
 
     No series means every active one, and an upstream's name means its active ones.
     """
-    from upstreamer.ops.record import Where
     from upstreamer.ops.validate import validate
 
-    context = session.context()
+    chosen, context = where(**options), live_context(session)
 
     def handle(name: str) -> None:
-        _report(session, context, name, validate(context, name, Where(python, as_is), use))
+        _report(session, context, name, validate(context, name, chosen, use))
         if use == "checkout":
             session.say("note: this ran the checkout's commits, not the patch files")
 
@@ -81,8 +80,7 @@ def describe(session: Session, series: str) -> None:
 
 @click.command()
 @series_argument
-@python_option
-@as_is_option
+@run_options
 @click.option(
     "--use",
     type=click.Choice(["patches"]),
@@ -90,20 +88,17 @@ def describe(session: Session, series: str) -> None:
 )
 @common_options
 @click.pass_obj
-def run(
-    session: Session, names: tuple[str, ...], python: str | None, as_is: bool, use: str | None
-) -> None:
+def run(session: Session, /, names: tuple[str, ...], use: str | None, **options: Any) -> None:
     """The main job: apply, validate, describe.
 
     No series means every active one, and an upstream's name means its active ones.
     """
-    from upstreamer.ops.record import Where
     from upstreamer.ops.run import run
 
-    context = session.context()
+    chosen, context = where(**options), live_context(session)
 
     def handle(name: str) -> None:
-        ran = run(context, name, Where(python, as_is), ignore_checkout=use == "patches")
+        ran = run(context, name, chosen, ignore_checkout=use == "patches")
         _report(
             session,
             context,

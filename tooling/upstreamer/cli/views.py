@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from upstreamer.cli import verdict_views
 from upstreamer.cli.rebase_views import summary
 from upstreamer.cli.session import Fields, printable, short_path
-from upstreamer.model.blame import name_ranks
 from upstreamer.model.evidence import SIDES
 from upstreamer.model.pin import Pin
 from upstreamer.model.rebase import Report, short
-from upstreamer.model.verdicts import Judgement, Tally
 
 if TYPE_CHECKING:
     from upstreamer.ops.status import Status
@@ -32,7 +31,7 @@ def rebase_fields(report: Report) -> Fields:
 
 
 def validated_fields(validated: "Validated", evidence: Path) -> Fields:
-    rows = [_judgement_fields(judgement, evidence) for judgement in validated.judgements]
+    rows = [verdict_views.fields(judgement, evidence) for judgement in validated.judgements]
     for row, run in zip(rows, validated.runs, strict=True):
         row["evidence"] = evidence / run.id
     return {"result": validated.result, "validations": rows}
@@ -42,7 +41,7 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
     rows = [
         {
             **(
-                _judgement_fields(each.judgement, evidence)
+                verdict_views.fields(each.judgement, evidence)
                 if each.judgement
                 else {"name": each.validation.name, "verdict": None, "before": None, "after": None}
             ),
@@ -69,41 +68,15 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
     }
 
 
-def _judgement_fields(judgement: Judgement, evidence: Path) -> Fields:
-    validation = judgement.validation
-    return {
-        "name": validation.name,
-        "role": validation.role,
-        "device": validation.device,
-        "verdict": judgement.verdict,
-        "reason": judgement.reason,
-        "runs": [run.id for run in judgement.runs],
-        **{name: _side_fields(judgement.tally(name), evidence) for name in SIDES},
-    }
-
-
-def _side_fields(tally: Tally, evidence: Path) -> Fields:
-    side = tally.side
-    return {
-        "status": side.status,
-        "seconds": side.seconds,
-        "cause": msgspec.to_builtins(side.cause),
-        "failed": tally.failed,
-        "total": tally.total,
-        "logs": [evidence / tally.run.id / rank.log.name for rank in side.ranks if rank.log],
-    }
-
-
 def validated_lines(name: str, validated: "Validated", evidence: Path) -> list[str]:
     lines = [f"{click.style(name, bold=True)}: {_coloured(validated.result)}"]
     if not validated.judgements:
         return [*lines, "  It has no validation: add a [[validation]] table to its series.toml."]
     width = max(len(each.validation.name) for each in validated.judgements)
     for judgement, run in zip(validated.judgements, validated.runs, strict=True):
-        details = [line for side in SIDES for line in _side_lines(side, judgement.tally(side))]
+        details = verdict_views.details(judgement)
         if run.skipped and judgement.verdict != "skipped":
             details.append(f"from earlier runs; not run this time: {run.skipped}")
-        details += sorted({each for pooled in judgement.runs for each in pooled.deviations})
         if judgement.verdict not in (*_GOOD, *_OPEN):
             shown = dict.fromkeys(judgement.tally(side).run.id for side in SIDES)
             details += [f"logs: {short_path(evidence / run_id)}" for run_id in shown]
@@ -113,20 +86,6 @@ def validated_lines(name: str, validated: "Validated", evidence: Path) -> list[s
         )
         lines += [f"  {'':{width}}    {printable(detail)}" for detail in details]
     return lines
-
-
-def _side_lines(name: str, tally: Tally) -> list[str]:
-    side, cause = tally.side, tally.side.cause
-    if side.status in ("skipped", "error"):
-        return []
-    line = f"{name + ':':7} {side.status} in {side.seconds:.1f} s"
-    if tally.total > 1:
-        count = tally.failed or tally.total
-        line = f"{name + ':':7} {side.status} in {count} of {tally.total} runs with these inputs"
-    if cause:
-        message = cause.message.partition("\n")[0]
-        line += f"; {name_ranks(cause.ranks)}: {message[:200]}{'...' * (len(message) > 200)}"
-    return [line]
 
 
 def status_lines(status: "Status") -> list[str]:
@@ -158,6 +117,8 @@ def status_lines(status: "Status") -> list[str]:
             when = f"{each.judgement.runs[-1].finished:%Y-%m-%d %H:%M} UTC"
             text = f"{_coloured(each.judgement.verdict)} ({when})"
         lines.append(f"  {each.validation.name:{width}}  {text}")
+        for said in [*each.current.deviations, *each.current.notes] if each.current else ():
+            lines.append(f"  {'':{width}}    {printable(said)}")
     return lines
 
 

@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import PurePath
 from types import CodeType, ModuleType
 
+from .hooks import find_after
 from .protocol import ABSENT, Events, Job, is_within, source_digest
 
 
@@ -21,11 +22,11 @@ class ImportWatch:
         # A workspace can hold a virtual environment, or lie inside one.
         folders = map(os.path.realpath, (sys.prefix, sys.base_prefix, *job["not_helpers"]))
         self._not_helpers = [each for each in folders if is_within(each, self._workspace)]
-        # The script's folders may be links that lead out of the workspace.
-        parents = PurePath(job["script"]).relative_to(self._workspace).parents
+        # The program's folders may be links that lead out of the workspace.
+        parents = {parent for each in ["", *job["named"]] for parent in PurePath(each, "_").parents}
         self._folders = [
             (os.path.realpath(self._workspace / parent), str(parent))
-            for parent in reversed(parents)
+            for parent in sorted(parents, key=lambda each: len(each.parts))
         ]
         self._reported: set[tuple[object, ...]] = set()
 
@@ -40,15 +41,12 @@ class ImportWatch:
         """Note where a module is found. That is before it runs, so a failing import counts too."""
         if name.partition(".")[0] not in self._packages:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            find = getattr(finder, "find_spec", None)
-            spec: ModuleSpec | None = find(name, path, target) if find else None
-            if spec is not None:
-                if spec.has_location and spec.origin:
-                    self._found(name, spec.origin)
-                return spec
-        self._once("missing", package=name)
-        return None
+        spec = find_after(self, name, path, target)
+        if spec is None:
+            self._once("missing", package=name)
+        elif spec.has_location and spec.origin:
+            self._found(name, spec.origin)
+        return spec
 
     def scan(self) -> None:
         """Catch modules that came by another way: loaded at start-up, or by an earlier finder."""

@@ -1,67 +1,114 @@
-"""One rank: runs the script as `python script.py` would, and reports how it ended."""
+"""One rank: runs the validation's program, and reports how it ended."""
 
 import faulthandler
+import importlib.util
 import os
-import re
 import signal
 import sys
-import time
-import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import NoReturn
 
-from . import reaper
-from .watch import Watch
-
-STACK_SIGNAL = signal.SIGRTMIN + 7  # one that no training code uses
-_TEXT_LIMIT = 20_000
+from . import failures, reaper, variables
+from .protocol import BOOT, Events, Launch, output_pipe, read_launch
+from .watch import Watch, extend_to_children
 
 
-def main(job_file: str, side_index: str, supervisor: str) -> None:
-    reaper.die_with_parent(int(supervisor), signal.SIGKILL)
-    watch = Watch(job_file, int(side_index), int(os.environ["RANK"]))
-    job, side, events = watch.job, watch.side, watch.events
-    os.dup2(1, 2)  # one log, in the order written
+def start_fresh(launch: Launch, number: int) -> NoReturn:
+    """Become a new interpreter that runs `main`."""
+    _send_output(launch, number)
+    os.chdir(launch["side"]["tree"])
+    env = {**os.environ, **variables.of_rank(launch, number), **variables.hash_seed(launch, number)}
+    command = [sys.executable, "-u", BOOT, "rank", launch["folder"], str(number), str(os.getppid())]
+    os.execve(sys.executable, command, env)
+
+
+def main(folder: str, number: str, parent: str) -> None:
+    reaper.die_with_parent(int(parent), signal.SIGKILL)
+    sys.exit(run(read_launch(folder), int(number)))
+
+
+def run(launch: Launch, number: int) -> int:
+    job = launch["job"]
+    _send_output(launch, number)
+    os.chdir(launch["side"]["tree"])
+    extend_to_children(launch, number)
+    if job["program"] == "command":
+        return _become_command(launch, number)
+    first = first_on_path(launch)
+    sys.path[:] = first + [entry for entry in sys.path if entry not in first]
+    watch = Watch(launch, number)
+    if job["program"] == "pytest" and importlib.util.find_spec("pytest") is None:
+        watch.events.add("unlaunched", why="pytest is not installed")
+        return 1
     faulthandler.enable()
-    faulthandler.register(STACK_SIGNAL)
-    os.chdir(side["tree"])
-    _set_import_path(side["import_path"], job["script"])
-    watch.start()
-    watch.extend_to_children()
-    events.add("started")
+    watch.start(is_rank=True)
+    watch.events.add("started")
 
     pid = os.getpid()
     try:
-        _run_as_main(job["script"], job["args"])
+        (_run_as_main if job["program"] == "script" else _run_pytest)(job["argv"])
+        return 0
     except BaseException as error:
-        clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
+        code = error.code if isinstance(error, SystemExit) else 1
         _drop_harness_frames(error)
-        if os.getpid() == pid and not clean_exit:  # a forked child's end is not the rank's
-            events.add("error", **_describe(error))
+        if os.getpid() == pid and code not in (None, 0):  # a forked child's end is not the rank's
+            watch.events.add("error", error=failures.describe(error, watch.comms.now()))
         if isinstance(error, ModuleNotFoundError) and error.name:
             watch.imports.note_absent(error.name)
-        if _unittest_ran_nothing(error):
-            events.add("no-test")
-        if isinstance(error, SystemExit):
-            raise
-        sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(1)
+        if not isinstance(error, SystemExit):
+            sys.excepthook(type(error), error, error.__traceback__)
+        if code is None or isinstance(code, int):
+            return int(code or 0)
+        sys.stderr.write(f"{code}\n")
+        return 1
     finally:
         watch.finish()
 
 
-def _set_import_path(roots: list[str], script: str) -> None:
-    first = [*roots, os.path.dirname(os.path.realpath(script))]
-    sys.path[:] = first + [entry for entry in sys.path if entry not in first]
+def first_on_path(launch: Launch) -> list[str]:
+    job, side = launch["job"], launch["side"]
+    scripts = job["argv"][: job["program"] == "script"]
+    declared = filter(None, job["env"].get("PYTHONPATH", "").split(os.pathsep))
+    return [
+        *side["import_path"],
+        *(os.path.dirname(os.path.realpath(each)) for each in scripts),
+        *(os.path.join(side["tree"], each) for each in declared if not os.path.isabs(each)),
+    ]
 
 
-def _run_as_main(script: str, args: list[str]) -> None:
+def _send_output(launch: Launch, number: int) -> None:
+    pipe = os.open(output_pipe(launch["folder"], number), os.O_WRONLY)
+    os.dup2(pipe, 1)
+    os.dup2(pipe, 2)  # one log, in the order written
+    os.close(pipe)
+
+
+def _become_command(launch: Launch, number: int) -> int:
+    events, argv = Events(launch["folder"], number), launch["job"]["argv"]
+    events.add("started")
+    for each in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores, and a program inherits
+        signal.signal(each, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, {**os.environ, **variables.hash_seed(launch, number)})
+    except OSError as error:
+        events.add("unlaunched", why=f"cannot start {argv[0]}: {error.strerror}")
+        return 1
+
+
+def _run_as_main(argv: list[str]) -> None:
     module = ModuleType("__main__")
-    module.__file__ = script
+    module.__file__ = script = argv[0]
     sys.modules["__main__"] = module
-    sys.argv = [script, *args]
+    sys.argv = list(argv)
     exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), module.__dict__)
+
+
+def _run_pytest(argv: list[str]) -> None:
+    import runpy
+
+    sys.argv = ["pytest", *argv]
+    runpy.run_module("pytest", run_name="__main__", alter_sys=True)
 
 
 def _drop_harness_frames(error: BaseException) -> None:
@@ -69,58 +116,3 @@ def _drop_harness_frames(error: BaseException) -> None:
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
     error.__traceback__ = frames
-
-
-def _unittest_result(error: BaseException) -> Any:
-    """The result of `unittest.main()`, if this is its exit."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if not frames or frames[-1].f_globals.get("__name__") != "unittest.main":
-        return None
-    return getattr(frames[-1].f_locals.get("self"), "result", None)
-
-
-def _unittest_ran_nothing(error: BaseException) -> bool:
-    result = _unittest_result(error)
-    if result is None or not result.wasSuccessful():
-        return False
-    # Skipped subtests and classes are listed too, but are not counted as run.
-    skipped = [test for test, _ in result.skipped if type(test).__module__[:9] != "unittest."]
-    return bool(result.testsRun <= len(skipped) + len(result.expectedFailures))
-
-
-def _type_and_message(error: BaseException) -> tuple[str, str]:
-    kind = type(error)
-    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
-    try:
-        message = str(error)
-    except Exception:
-        message = "(the message cannot be printed)"
-    return module + kind.__qualname__, _storable(message[:_TEXT_LIMIT])
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _describe(error: BaseException) -> dict[str, object]:
-    at = time.monotonic()
-    chain: list[str] = []
-    link: BaseException | None = error
-    while link and (link := link.__cause__ or link.__context__) and len(chain) < 10:
-        chain.append(": ".join(_type_and_message(link)))
-    frames = traceback.extract_tb(error.__traceback__)
-    stack = "".join(frames.format())
-    kind, message = _type_and_message(error)
-    if (result := _unittest_result(error)) and (failed := result.errors + result.failures):
-        # The exit says only "True". The first failing test says why, below its indented frames.
-        report = failed[0][1].rpartition("Traceback (most recent call last):\n")[2]
-        stack, *last = re.split(r"^(?=\S)", report, maxsplit=1, flags=re.M)
-        kind, _, message = _storable("".join(last).strip()[:_TEXT_LIMIT]).partition(": ")
-    return {
-        "type": kind,
-        "message": message,
-        "at": at,
-        "where": _storable(f"{frames[-1].filename}:{frames[-1].lineno}") if frames else "",
-        "traceback": _storable(stack[-_TEXT_LIMIT:]),
-        "chain": chain,
-    }

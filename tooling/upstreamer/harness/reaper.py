@@ -44,6 +44,23 @@ def descendants(root: int) -> list[int]:
     return [pid for pid in found if pid not in dead]
 
 
+def is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] != b"Z"
+    except (OSError, IndexError):
+        return False
+
+
+def collect() -> list[tuple[int, int]]:
+    """The children that have ended, adopted ones too, each with its exit code."""
+    ended = []
+    with contextlib.suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended.append((found[0], os.waitstatus_to_exitcode(found[1])))
+    return ended
+
+
 def marked(variable: str, value: str) -> list[int]:
     """The processes that inherited an environment variable, wherever they are now."""
     entry = f"{variable}={value}".encode()
@@ -61,7 +78,7 @@ def kill_all(find: Callable[[], list[int]]) -> None:
     deadline = time.monotonic() + 10
     while (pids := find()) and time.monotonic() < deadline:
         send(pids, signal.SIGKILL)
-        time.sleep(0.01)
+        time.sleep(0.004)
 
 
 def kill_descendants() -> None:

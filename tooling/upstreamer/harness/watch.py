@@ -1,90 +1,122 @@
 """Observes a rank, and the Python processes that it starts, without changing what they do."""
 
 import atexit
-import contextlib
-import glob
+import faulthandler
 import json
 import os
 import sys
-import threading
 import time
-from pathlib import Path
+import traceback
 from typing import Any
 
+from . import failures, hooks, seeds
+from .comms import Comms
+from .frameworks import PytestWatch, UnittestWatch
 from .imports import ImportWatch
-from .protocol import Events, Job
+from .protocol import Events, Launch, grow, processes, read_launch, size_of
+from .pulse import Pulse
+from .records import END_OF_TEST, Operation
 
 _VARIABLE = "UPSTREAMER_WATCH"
+_UNSEEDED = "UPSTREAMER_UNSEEDED"
 _STARTUP = os.path.join(os.path.dirname(os.path.realpath(__file__)), "startup")
+# These catch what ends a process that they started, and report it as text.
+_STARTERS = ("multiprocessing.", "torch.multiprocessing.", "torch.testing.", "torch.distributed.e")
 
 
 class Watch:
-    def __init__(self, job_file: str, side_index: int, rank: int) -> None:
-        self._identity = json.dumps([job_file, side_index, rank])
-        self.job: Job = json.loads(Path(job_file).read_bytes())
-        self.side = self.job["sides"][side_index]
-        self.events = Events(self.side["folder"], rank)
-        self.imports = ImportWatch(self.job, self.side["tree"], self.events)
+    def __init__(self, launch: Launch, rank: int) -> None:
+        self._launch, self._job, self._rank = launch, launch["job"], rank
+        self.events = Events(launch["folder"], rank)
+        self.imports = ImportWatch(self._job, launch["side"]["tree"], self.events)
+        self.comms = Comms(launch["started"], self._joined)
+        self._pulse = Pulse(launch, self.events, self.comms, self.imports)
 
-    def start(self) -> None:
+    def start(self, is_rank: bool) -> None:
+        launch, job = self._launch, self._job
+        if os.environ.pop(_UNSEEDED, None):
+            seeds.sow(launch["seed"], self._rank, job["device"])
+            if not job["own_hash_seed"]:  # or ranks that this one starts would all have it
+                os.environ.pop("PYTHONHASHSEED", None)
+        if job["device"] == "cuda" and not job["once"]:
+            hooks.when_imported("torch", self._bind)
+        self.comms.install()
+        in_step = is_rank and job["program"] == "pytest"
+        PytestWatch(
+            self.events,
+            self.comms.now,
+            [launch["side"]["tree"], job["workspace"]],
+            launch["leave_out"] if is_rank else [],
+            self._end_test if in_step else lambda: None,
+        ).install()
+        UnittestWatch(self.events, self.comms.now).install()
+        hooks.wrap(traceback.TracebackException, "__init__", self._formatting)
         self.imports.install()
-        if self.job["stall"] is not None:
-            threading.Thread(target=self._pulse, daemon=True).start()
-
-    def extend_to_children(self) -> None:
-        os.environ[_VARIABLE] = self._identity
-        path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        path.insert(len(self.side["import_path"]), _STARTUP)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+        self._pulse.start()
+        atexit.register(self._pulse.stop)
 
     def finish(self) -> None:
         self.imports.scan()
-        self.events.add("finished", devices=_devices_used(), backends=_backends())
+        backends = self._pulse.write_state(final=True)
+        self.events.add("finished", backends=backends, dynamo="torch._dynamo" in sys.modules)
 
-    def _pulse(self) -> None:
-        """Touch a file whenever a collective has finished, or a slow import has moved on."""
-        last: object = None
-        while True:
-            if (now := (self.imports.modules_run, _finished_collectives())) != last:
-                last = now
-                with contextlib.suppress(OSError):
-                    Path(self.events.pulse).touch()
-            time.sleep(0.1)
+    def _bind(self, torch: Any) -> None:
+        """When the program starts CUDA, and not before: a run that never does is no GPU run."""
+        torch.cuda._lazy_call(lambda: torch._C._cuda_setDevice(self._rank))
+
+    def _joined(self, member: int, world: int) -> None:
+        self._pulse.start()  # a forked child has none yet
+        self.events.add("member", member=member, world=world)
+
+    def _end_test(self) -> None:
+        """Keep the ranks in the same test, or one failure would garble the later collectives."""
+        comms, folder, ranks = self.comms, self._launch["folder"], processes(self._job)
+        comms.groups["tests"] = tuple(ranks)
+        count = comms.issued["tests"] = comms.issued.get("tests", 0) + 1
+        self.events.add("test-end")
+        grow(os.path.join(folder, f"tests-{self._rank}"))
+        pause = 0.001
+        with comms.waiting_for(Operation("tests", END_OF_TEST, count, comms.now())):
+            for rank in ranks:
+                while size_of(os.path.join(folder, f"tests-{rank}")) < count:
+                    time.sleep(pause := min(0.05, pause * 1.5))
+
+    def _formatting(self, call: Any, *args: Any, **kwargs: Any) -> None:
+        """`traceback` and `logging` print a caught exception this way."""
+        call(*args, **kwargs)
+        error = args[2] if len(args) > 2 and kwargs.get("_seen") is None else None
+        if isinstance(error, Exception) and error.__traceback__:
+            catcher = error.__traceback__.tb_frame.f_globals.get("__name__", "")
+            if str(catcher).startswith(_STARTERS):
+                self.crashed(error)
+                self.finish()
+            else:
+                self._pulse.logged = failures.text_of(error)
+
+    def crashed(self, error: BaseException) -> None:
+        self.events.add("crashed", error=failures.describe(error, self.comms.now()))
+
+
+def extend_to_children(launch: Launch, rank: int) -> None:
+    os.environ[_VARIABLE] = json.dumps([launch["folder"], rank])
+    os.environ[_UNSEEDED] = "1"
+    path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    path.insert(len(launch["side"]["import_path"]), _STARTUP)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, path))
 
 
 def watch_child() -> None:
-    if identity := os.environ.get(_VARIABLE):
-        watch = Watch(*json.loads(identity))
-        watch.start()
-        atexit.register(watch.finish)
+    if not (identity := os.environ.get(_VARIABLE)):
+        return
+    folder, rank = json.loads(identity)
+    watch = Watch(read_launch(folder), rank)
+    watch.start(is_rank=False)
+    atexit.register(watch.finish)
+    if sys.stderr:
+        faulthandler.enable()
 
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "sys.excepthook":
+            watch.crashed(arguments[2])
 
-def _devices_used() -> list[str]:
-    initialised = getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)
-    opened = map(os.path.realpath, glob.glob("/proc/self/fd/*"))
-    used = {"cuda": initialised(), "neuron": any(each.startswith("/dev/neuron") for each in opened)}
-    return [device for device, yes in used.items() if yes]
-
-
-def _flight_records(with_collectives: bool) -> list[dict[str, Any]]:
-    """What torch's Flight Recorder holds. Its interface is private, so any of it may be absent."""
-    c10d = sys.modules.get("torch._C._distributed_c10d")
-    records = []
-    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
-            records.append(json.loads(getattr(c10d, name)(with_collectives, False)))
-    return records
-
-
-def _finished_collectives() -> list[object]:
-    groups = (
-        each for record in _flight_records(False) for each in record.get("pg_status", {}).values()
-    )
-    return [group.get("last_completed_collective") for group in groups]
-
-
-def _backends() -> list[str]:
-    """Those that carried a collective, from names such as `gloo:all_reduce`."""
-    entries = (each for record in _flight_records(True) for each in record.get("entries", ()))
-    names = (entry.get("profiling_name", "") for entry in entries)
-    return sorted({name.partition(":")[0] for name in names if ":" in name})
+    sys.addaudithook(audit)

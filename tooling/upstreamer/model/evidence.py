@@ -8,11 +8,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from upstreamer.harness.records import Activity
 from upstreamer.model.pin import Pin
 
 SideName = Literal["before", "after"]
 SIDES: tuple[SideName, SideName] = ("before", "after")
 Status = Literal["passed", "failed", "error", "skipped"]
+Outcome = Literal["passed", "failed", "xfailed", "xpassed", "skipped", "not-run"]
+Part = Literal["at fault", "suspect", "waiting", "collateral", "finished"]
 
 
 class Hashed(Struct, frozen=True):
@@ -55,16 +58,45 @@ class Rank(Struct, frozen=True, kw_only=True):
     seconds: float
     error: RankError | None = None
     log: Hashed | None = None
+    activity: Activity | None = None  # when it ended or was stopped, on a side that failed
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0 and self.error is None
 
 
+class Position(Struct, frozen=True, kw_only=True):
+    """Where one rank was: in the operation that it had not finished, or after its last one."""
+
+    rank: int
+    part: Part
+    state: str
+    group: str | None = None
+    collective: str | None = None
+    sequence: int | None = None
+    line: str | None = None
+
+
 class Cause(Struct, frozen=True):
     kind: str
-    ranks: tuple[int, ...]
-    message: str
+    ranks: tuple[int, ...]  # at fault
+    message: str  # all that `fails_with` sees
+    undecided: bool = False  # the fault is among `ranks`, and the records do not say where
+    detail: str = ""
+    stack: str = ""
+    waiting: tuple[int, ...] = ()
+    collateral: tuple[int, ...] = ()
+    table: tuple[Position, ...] = ()
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    """One test on one side, over all ranks."""
+
+    name: str
+    outcome: Outcome
+    cause: Cause | None = None
+    origin: str = ""  # the type of its error, and the line that raised it
+    skipped_on: tuple[int, ...] = ()  # where the other ranks ran it
 
 
 class Side(Struct, frozen=True, kw_only=True):
@@ -76,11 +108,15 @@ class Side(Struct, frozen=True, kw_only=True):
     tree: str | None = None
     ranks: tuple[Rank, ...] = ()
     imported: dict[str, str] = {}  # where each of the upstream's packages came from
+    tests: tuple[Case, ...] = ()
+    figures: dict[str, dict[int, tuple[str, ...]]] = {}  # as printed, by name and rank
+    matched: str | None = None  # the line of a command's output that `fails_with` found
 
 
 class Pair(Struct, frozen=True):
     before: Side
     after: Side
+    seed: int | None = None
 
     def side(self, name: SideName) -> Side:
         return self.before if name == "before" else self.after
@@ -109,3 +145,6 @@ class Run(Struct, frozen=True, kw_only=True):
     backends: tuple[str, ...] = ()
     deviations: tuple[str, ...] = ()
     places: dict[str, str] = {}  # local folders in the logs, and what to call each in public
+    launcher: str | None = None
+    overrides: dict[str, Any] = {}  # only runs with the same ones are pooled
+    notes: tuple[str, ...] = ()

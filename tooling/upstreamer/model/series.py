@@ -1,9 +1,9 @@
 """The contents of `upstream.toml` and `series.toml`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -22,9 +22,26 @@ FORMAT = 1
 
 Device = Literal["cpu", "cuda", "neuron"]
 Role = Literal["proof", "guard"]
+Launcher = Literal["fork", "torchrun"]
+Program = Literal["script", "pytest", "command"]
 State = Literal["active", "landed", "superseded", "withdrawn"]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
 ContextWidth = Annotated[int, Meta(ge=1, le=1000)]
+MOST_RANKS, MOST_REPEATS = 65536, 100_000
+_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+
+
+def _check_regex(key: str, pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise BadValueError(key, f"it is not a regex: {error}") from None
+
+
+def check_env(env: Mapping[str, str]) -> None:
+    if wrong := [key for key in env if not re.fullmatch(r"[A-Za-z_]\w*", key)]:
+        raise BadValueError("env", f"{wrong[0]!r} is not the name of an environment variable")
 
 
 def _check_paths(**paths: Iterable[str]) -> None:
@@ -88,10 +105,33 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return Nightly(branch=self.nightly) if isinstance(self.nightly, str) else self.nightly
 
 
+class Figure(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A number that the ranks print, and what the after side's must be, next to the before's."""
+
+    name: Annotated[str, Meta(min_length=1)]
+    pattern: str | None = None
+    rank: Annotated[int, Meta(ge=0)] | None = None
+    take: Literal["each", "last", "mean", "median", "min", "max"] = "each"
+    expect: Literal["equal", "at-most", "at-least", "any"] = "equal"
+    atol: Tolerance = 0.0
+    rtol: Tolerance = 0.0
+
+    def __post_init__(self) -> None:
+        if _check_regex("pattern", self.regex).groups != 1:
+            raise BadValueError("pattern", "it needs exactly one group, around the number")
+
+    @property
+    def regex(self) -> str:
+        return self.pattern or rf"(?<![\w/]){re.escape(self.name)}['\"]?[ \t]*[:=][ \t]*({_NUMBER})"
+
+
 class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
     name: str
-    script: str
-    ranks: Annotated[int, Meta(ge=1, le=65536)]
+    ranks: Annotated[int, Meta(ge=1, le=MOST_RANKS)]
+    script: str | None = None
+    pytest: tuple[str, ...] | None = None
+    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    once: bool = False
     args: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     device: Device = "cpu"
@@ -102,27 +142,52 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
     setup: tuple[str, ...] = ()
     tests_from_patch: tuple[str, ...] = ()
     shows: str = ""
+    repeat: Annotated[int, Meta(ge=1, le=MOST_REPEATS)] = 1
+    launcher: Launcher | None = None
+    end_deadlocks: bool = True
+    figure: tuple[Figure, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         with checking("name"):
             check_name(self.name, "validation")
-        _check_paths(script=[self.script], setup=self.setup, tests_from_patch=self.tests_from_patch)
-        if wrong := [key for key in self.env if not re.fullmatch(r"[A-Za-z_]\w*", key)]:
-            raise BadValueError("env", f"{wrong[0]!r} is not the name of an environment variable")
-        for key, texts in (("args", self.args), ("env", self.env.values())):
-            if any("\0" in text for text in texts):
+        programs = [key for key in get_args(Program) if getattr(self, key) is not None]
+        if not programs:
+            raise ValueError("missing the key `script`, `pytest` or `command`")
+        if programs[1:]:
+            raise BadValueError(programs[1], "give only one of script, pytest and command")
+        scripts = [] if self.script is None else [self.script]
+        _check_paths(script=scripts, setup=self.setup, tests_from_patch=self.tests_from_patch)
+        check_env(self.env)
+        lists = {"args": self.args, "pytest": self.pytest, "command": self.command}
+        for key, texts in {**lists, "env": tuple(self.env.values())}.items():
+            if any("\0" in text for text in texts or ()):
                 raise BadValueError(key, "a value holds a NUL character")
         if self.fails_with == "":
             raise BadValueError("fails_with", "it is empty, which matches anything: leave it out")
-        try:
-            re.compile(self.fails_with or "")
-        except (re.error, OverflowError) as error:
-            raise BadValueError("fails_with", f"it is not a regex: {error}") from None
+        _check_regex("fails_with", self.fails_with or "")
+        names = [each.name for each in self.figure]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise BadValueError("figure", f"{twice[0]!r} is listed twice")
 
     @property
-    def script_path(self) -> str:
-        return PurePosixPath(self.script).as_posix()
+    def program(self) -> Program:
+        return "script" if self.script else "command" if self.command else "pytest"
+
+    @property
+    def script_path(self) -> str | None:
+        return self.script and PurePosixPath(self.script).as_posix()
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The script or the command with its arguments, or pytest's."""
+        start = (self.script_path,) if self.script_path else self.command or self.pytest or ()
+        return (*start, *self.args)
+
+    @property
+    def usual_launcher(self) -> Launcher:
+        """Forking has not been checked on an accelerator."""
+        return self.launcher or ("fork" if self.device == "cpu" else "torchrun")
 
 
 class Override(Needs, frozen=True, omit_defaults=True, kw_only=True):

@@ -30,6 +30,7 @@ def changes(recorded: Inputs, now: Inputs) -> list[str]:
     for path, digest in recorded.files.items():
         if now.files.get(path, ABSENT) != digest:
             what = "script" if path == recorded.settings.get("script") else "helper"
+            what = "folder" if path.endswith("/") else what
             how = "changed" if path in now.files else "is gone"
             found.append(f"the {what} {path} {'was added' if digest == ABSENT else how}")
     return found

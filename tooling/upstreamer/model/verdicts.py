@@ -1,13 +1,14 @@
 """The verdict table, over all runs of a validation that have the same inputs."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from math import comb
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+from upstreamer.model import cases, chance, overrides
+from upstreamer.model.declared import as_declared
 from upstreamer.model.errors import Exit
-from upstreamer.model.evidence import SIDES, Cause, Pair, Run, Side, SideName
+from upstreamer.model.evidence import SIDES, Run, Side, SideName
+from upstreamer.model.figures import Measured, measure
 from upstreamer.model.series import Role, Validation
 
 Verdict = Literal[
@@ -19,7 +20,6 @@ RESULT_EXIT: dict[Result, Exit] = {
     "unproven": Exit.UNAVAILABLE,
     "failed": Exit.NEGATIVE,
 }
-SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,93 @@ class Tally:
     total: int
     run: Run
     side: Side
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
 class Judgement:
-    validation: Validation
+    validation: Validation  # as it ran, overrides included
     verdict: Verdict
     reason: str
     runs: tuple[Run, ...]  # those that the verdict rests on, oldest first
     before: Tally
     after: Tally
+    tests: Sequence[cases.Compared] = ()
+    figures: Sequence[Measured] = ()
+    others: tuple[tuple[str, Verdict], ...] = ()  # of current runs with other overrides
 
     def tally(self, name: SideName) -> Tally:
         return self.before if name == "before" else self.after
 
+    def failures(self, name: SideName) -> list[cases.Group]:
+        return cases.groups(each.before if name == "before" else each.after for each in self.tests)
 
-def judge(validation: Validation, runs: Sequence[Run]) -> Judgement:
-    """`runs` are the current ones, oldest first; there must be at least one."""
+    @property
+    def deviations(self) -> list[str]:
+        return sorted({each for run in self.runs for each in run.deviations})
+
+    @property
+    def notes(self) -> list[str]:
+        others = [f"{how}, the verdict is {verdict}" for how, verdict in self.others]
+        return [*sorted({each for run in self.runs for each in run.notes}), *others]
+
+    @property
+    def p_value(self) -> float | None:
+        before, after = self.before, self.after
+        if min(before.total, after.total) < 2 or not before.failed:
+            return None
+        return chance.fisher(before.failed, before.total, after.failed, after.total)
+
+    @property
+    def counts(self) -> str | None:
+        """Such as `7 of 20 before, 0 of 20 after`, where there is more than one pair."""
+        if max(self.before.total, self.after.total) < 2:
+            return None
+        text = ", ".join(f"{self.tally(n).failed} of {self.tally(n).total} {n}" for n in SIDES)
+        test = (
+            "" if self.p_value is None else f" (Fisher's exact test, {chance.worded(self.p_value)})"
+        )
+        return text + test
+
+    @property
+    def repeats_needed(self) -> int | None:
+        """How many more pairs should rule out chance, where that is still open."""
+        before = self.before
+        if self.after.failed or not 0 < before.failed < before.total:
+            return None
+        if self.validation.role == "guard" or (self.p_value or 0) < chance.SIGNIFICANCE:
+            return None
+        return chance.pairs_to_settle(before.failed, before.total) - before.total
+
+
+def judge(
+    validation: Validation, runs: Sequence[Run], wanted: Mapping[str, Any] | None = None
+) -> Judgement:
+    """`runs` are the current ones, oldest first; there must be at least one.
+
+    Those with the `wanted` overrides decide. By default those with none do, so that no override
+    can hide a failure; and only where none of those ran, the latest ones.
+    """
+    ran = [run for run in runs if run.pairs]
+    if wanted is None:
+        wanted = {} if any(not run.overrides for run in ran) else (ran or runs)[-1].overrides
+    others = {
+        overrides.flags(run.overrides): run.overrides for run in ran if run.overrides != wanted
+    }
+    return replace(
+        _judge_pool(validation, runs, wanted),
+        others=tuple(
+            (f"with {flags or 'no override'}", _judge_pool(validation, runs, each).verdict)
+            for flags, each in others.items()
+        ),
+    )
+
+
+def _judge_pool(
+    validation: Validation, every: Sequence[Run], wanted: Mapping[str, Any]
+) -> Judgement:
+    validation = overrides.applied(validation, wanted)
+    runs = [run for run in every if run.overrides == wanted]
     ran = tuple(run for run in runs if run.pairs)
     if not ran:
         nothing = Tally(0, 0, runs[-1], Side(status="skipped"))
@@ -54,60 +124,89 @@ def judge(validation: Validation, runs: Sequence[Run]) -> Judgement:
             validation, "skipped", runs[-1].skipped or "", (runs[-1],), nothing, nothing
         )
 
-    before, after = (_tally(validation, ran, name) for name in SIDES)
-    verdict, reason = _decide(validation, ran[-1].pairs[-1], before, after)
-    return Judgement(validation, verdict, reason, ran, before, after)
+    pairs = [pair for run in ran for pair in run.pairs]
+    counted = [pair for pair in pairs if "error" not in (pair.before.status, pair.after.status)]
+    found = Judgement(
+        validation,
+        "inconclusive",
+        "",
+        ran,
+        _tally(validation, ran, "before"),
+        _tally(validation, ran, "after"),
+        cases.compare((pair.before for pair in pairs), (pair.after for pair in pairs)),
+        [measure(each, counted) for each in validation.figure if counted],
+    )
+    verdict, reason = _decide(found)
+    return replace(found, verdict=verdict, reason=reason)
 
 
 def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally:
-    every = [(run, pair.side(name)) for run in runs for pair in run.pairs]
-    counted = [(run, side) for run, side in every if side.status != "error"]
-    failed = [(run, side) for run, side in counted if side.status == "failed"]
-    unexpected = [(run, side) for run, side in failed if not as_declared(validation, side.cause)]
-    # A side that could not run counts only while it is the latest; a failure counts for good.
-    telling = every if every[-1][1].status == "error" else unexpected or failed or counted
-    return Tally(len(failed), len(counted), *telling[-1])
+    every = [(run, pair.side(name), pair.seed) for run in runs for pair in run.pairs]
+    counted = [each for each in every if each[1].status != "error"]
+    failed = [each for each in counted if each[1].status == "failed"]
+    unexpected = [each for each in failed if not as_declared(validation, each[1])]
+    # A side that could not run counts only while its run is the latest; a failure counts for good.
+    unusable = [each for each in every if each[1].status == "error" and each[0] is runs[-1]]
+    return Tally(len(failed), len(counted), *(unusable or unexpected or failed or counted)[-1])
 
 
-def as_declared(validation: Validation, cause: Cause | None) -> bool:
-    if cause is None:
-        return False
-    if validation.fails_with is None:
-        return cause.kind != "hang"
-    return re.search(validation.fails_with, cause.message) is not None
-
-
-def _decide(validation: Validation, last: Pair, before: Tally, after: Tally) -> tuple[Verdict, str]:
+def _decide(found: Judgement) -> tuple[Verdict, str]:
+    validation, before, after = found.validation, found.before, found.after
     for name in SIDES:
-        if (side := last.side(name)).status == "error" and side.cause:
+        if (side := found.tally(name).side).status == "error" and side.cause:
             return "inconclusive", f"the {name} side does not count: {side.cause.message}"
-    if not before.failed and after.failed:
-        return "regressed", "it passes without the patches and fails with them"
+    if regression := _regression(found):
+        return "regressed", regression
     if validation.role == "guard":
         if before.failed:
             return "inconclusive", "a guard must pass without the patches, and this one fails"
-        return "holds", "it passes without the patches and with them"
+        return _doubt(found) or ("holds", "it passes without the patches and with them")
     if not before.failed:
         return "not-reproduced", "it passes without the patches too"
-    if not as_declared(validation, before.side.cause):
+    if not as_declared(validation, before.side):
         if validation.fails_with is None:
             return "inconclusive", "it hangs without the patches, and no hang was declared"
         return "inconclusive", "it fails without the patches, but not as fails_with says"
     if after.failed:
         return "still-failing", "it fails without the patches and with them"
-    if last.before.tree == last.after.tree:
+    if marked := _tests(found, "still-failing"):
+        return "still-failing", f"{marked} failed before, and is only marked xfail after"
+    if hidden := _tests(found, "hidden"):
+        return "inconclusive", f"{hidden} failed before, and is skipped or gone after"
+    if before.side.tree == after.side.tree:
         return "inconclusive", "both sides ran the same code, so the patches cannot be the reason"
-    if before.failed < before.total and _chance(before, after) >= SIGNIFICANCE:
+    if more := found.repeats_needed:
         return "inconclusive", (
             f"it failed in only {before.failed} of {before.total} runs without the patches, so "
-            "passing with them could be chance"
+            f"passing with them could be chance; at that rate, {more} more "
+            f"repeat{'s' * (more > 1)} would settle it"
         )
-    return "fixed", "it fails without the patches and passes with them"
+    return _doubt(found) or ("fixed", "it fails without the patches and passes with them")
 
 
-def _chance(before: Tally, after: Tally) -> float:
-    """Fisher's exact test, one-sided, where no run failed after."""
-    return comb(before.total, before.failed) / comb(before.total + after.total, before.failed)
+def _tests(found: Judgement, change: cases.Change) -> str:
+    chosen = [each for each in found.tests if each.change == change]
+    return cases.naming(chosen) if chosen else ""
+
+
+def _regression(found: Judgement) -> str | None:
+    if tests := _tests(found, "regressed"):
+        return f"{tests} passed without the patches, and failed with them"
+    if not found.before.failed and found.after.failed:
+        return "it passes without the patches and fails with them"
+    broken = (f"{each.name}: {each.detail}" for each in found.figures if each.status == "broken")
+    return next((f"the patches change {each}" for each in broken), None)
+
+
+def _doubt(found: Judgement) -> tuple[Verdict, str] | None:
+    """What keeps a passing after side from being a good verdict."""
+    outcomes = [each.after.outcome for each in found.tests if each.after]
+    if outcomes and not any(each in cases.PASSES for each in outcomes):
+        return "inconclusive", "no test passes with the patches"
+    for each in found.figures:
+        if each.status == "unknown":
+            return "inconclusive", f"{each.name} cannot be compared: {each.detail}"
+    return None
 
 
 def series_result(verdicts: Sequence[tuple[Role, Verdict]]) -> Result:

@@ -1,9 +1,10 @@
 """What every operation works with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from upstreamer.adapters.store import rewrite
 from upstreamer.adapters.store.cache import Cache
@@ -12,12 +13,17 @@ from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base.locks import Say
 from upstreamer.model.errors import UpstreamerError
 
+if TYPE_CHECKING:
+    from upstreamer.adapters.launch.reports import RankProgress
+
 
 @dataclass(frozen=True)
 class Context:
     workspace: Workspace
     cache: Cache
     say: Say  # progress, for the user
+    # Called often while ranks run, and with none when they have stopped.
+    show_ranks: Callable[[Sequence["RankProgress"]], None] = lambda _ranks: None
 
     @classmethod
     def find(cls, start: Path, say: Say) -> "Context":

@@ -96,6 +96,6 @@ def _sources(workspace: Workspace, judgements: list[Judgement]) -> dict[str, str
     return {
         path: (workspace.root / path).read_text("utf-8-sig", errors="replace")
         for path in dict.fromkeys(
-            path for each in recorded for path in each if each[path] != ABSENT
+            path for each in recorded for path in each if each[path] != ABSENT and path[-1] != "/"
         )
     }

@@ -113,7 +113,7 @@ def _devices() -> Finding:
     found = hardware.accelerators("cuda", {}) + hardware.accelerators("neuron", {})
     if not found:
         return "note", "CPU only; cuda and neuron validations will be skipped"
-    return "ok", hardware.counted(found)
+    return "ok", hardware.counted(each.model for each in found)
 
 
 def _cache(cache: Cache) -> Finding:

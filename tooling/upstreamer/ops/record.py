@@ -1,6 +1,7 @@
 """Run one validation, before and after, and store what happened."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,15 +11,22 @@ from upstreamer import __version__
 from upstreamer.adapters import environments, hardware, interpreters
 from upstreamer.adapters.interpreters import Interpreter
 from upstreamer.adapters.launch import local
-from upstreamer.adapters.launch.job import Prepared, places, prepare
-from upstreamer.adapters.launch.sides import Observed, read_side, unusable
+from upstreamer.adapters.launch.collector import Collector
+from upstreamer.adapters.launch.job import Plan, command_line, places, prepare
+from upstreamer.adapters.launch.reports import Cold, HostReport, Progress, Report, Starting
+from upstreamer.adapters.launch.sides import unusable
+from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.store.evidence import EvidenceStore, new_run_id
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
 from upstreamer.harness.protocol import ABSENT
+from upstreamer.harness.seeds import FAMILY
+from upstreamer.model import overrides
 from upstreamer.model.errors import ConflictError
 from upstreamer.model.evidence import Cause, Pair, Run
+from upstreamer.model.overrides import Overrides
 from upstreamer.model.series import FORMAT, Validation
+from upstreamer.model.wording import counted
 from upstreamer.ops import trees
 from upstreamer.ops.context import Context
 from upstreamer.ops.standing import digests, inputs_of
@@ -26,10 +34,11 @@ from upstreamer.ops.standing import digests, inputs_of
 
 @dataclass(frozen=True)
 class Where:
-    """The user's choice of interpreter."""
+    """The user's choice of interpreter, and of what differs from the series."""
 
     python: str | None = None
     as_is: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Recorder:
     where: Where
 
     def record(self) -> Run:
-        started = datetime.now(UTC)
+        started, given = datetime.now(UTC), self.where.overrides
         run = Run(
             format=FORMAT,
             id=new_run_id(started),
@@ -52,89 +61,128 @@ class Recorder:
             inputs=inputs_of(self.context.workspace, self.series, self.validation),
             hardware=hardware.describe(),
             versions={"upstreamer": __version__},
+            overrides=given.stored(self.validation),
+            deviations=tuple(given.deviations(self.validation)),
         )
         store = EvidenceStore(self.context.workspace, self.series.name)
         with store.recording(run.id) as folder:
-            run = replace(self._perform(run, folder), finished=datetime.now(UTC))
+            run = replace(self._perform(run, self._plan(), folder), finished=datetime.now(UTC))
             store.write(folder, run)
         return run
 
-    def _perform(self, run: Run, logs: Path) -> Run:
-        workspace, cache = self.context.workspace, self.context.cache
-        series, validation = self.series, self.validation
+    def _plan(self) -> Plan:
+        given = self.where.overrides
+        validation = overrides.applied(self.validation, given.changes(self.validation))
+        # A chosen seed replays its pair alone, unless more are asked for.
+        first = secrets.randbelow(1 << 26) * FAMILY if given.seed is None else given.seed
+        count = given.repeat or (validation.repeat if given.seed is None else 1)
+        devices = hardware.accelerators(validation.device, validation.env)[: validation.ranks]
+        launcher = given.launcher or validation.usual_launcher
+        return Plan(validation, launcher, range(first, first + count), devices)
+
+    def _perform(self, run: Run, plan: Plan, logs: Path) -> Run:
+        workspace, cache, series = self.context.workspace, self.context.cache, self.series
+        validation = plan.validation
         device, ranks = validation.device, validation.ranks
-        devices = hardware.accelerators(device, validation.env)
-        if device != "cpu" and len(devices) < ranks:
-            return replace(run, skipped=hardware.shortage(device, ranks, len(devices)))
+        if device != "cpu" and len(plan.devices) < ranks:
+            return replace(run, skipped=hardware.why_too_few(device, ranks, validation.env))
         try:
             tree_ids = trees.side_trees(series, self.built, validation)
         except ConflictError as error:
             side = unusable("setup", error.message)
             return replace(run, pairs=(Pair(side, side),))
 
-        needs = series.settings.needs(validation)
-        used = replace(needs, environment="as-is") if self.where.as_is else needs
-        python = environments.prepare(cache, interpreters.inspect(self.where.python), used)
-        run = replace(
-            run,
-            hardware=replace(run.hardware, accelerators=tuple(devices[:ranks])),
-            deviations=needs.deviations(python.installed),
-        )
+        python = self._interpreter()
         with files.scratch(cache.scratch) as folder:
             repository = self.built.repository
-            prepared = prepare(workspace, cache, series, validation, repository, tree_ids, folder)
-            launched = local.launch(prepared.job, python, folder, self._announce)
-            run = self._with_host(run, launched.host)
-            return run if run.skipped else self._with_sides(run, prepared, launched, python, logs)
-
-    def _announce(self, side: str) -> None:
-        ranks = f"{self.validation.ranks} rank{'s' * (self.validation.ranks > 1)}"
-        self.context.say(f"{self.series.name}: {self.validation.name}: {side}, on {ranks}")
-
-    def _with_host(self, run: Run, host: local.HostReport | None) -> Run:
-        if host is None:
+            prepared = prepare(workspace, cache, series, plan, repository, tree_ids, folder)
+            named = digests(workspace, prepared.job["named"])
+            collector = Collector(prepared, validation, logs, lambda each: self._show(plan, each))
+            collector.files.update({**run.inputs.files, **named}.items())
+            try:
+                failure = local.launch(prepared.job, python, collector.add)
+            finally:
+                self.context.show_ranks(())
+        run = self._with_host(run, plan, python, collector.host)
+        if run.skipped:
             return run
-        run = replace(run, versions={**run.versions, **host.versions})
-        if self.validation.device != "cuda":
-            return run
-        # What torch can use decides, not what the driver lists.
-        run = replace(run, hardware=replace(run.hardware, accelerators=tuple(host.accelerators)))
-        needed, usable = self.validation.ranks, len(host.accelerators)
-        if usable < needed:
-            finder = f"torch {host.versions['torch']} can use"
-            return replace(run, skipped=hardware.shortage("cuda", needed, usable, finder))
-        return run
+        run = replace(
+            run,
+            command=command_line(prepared.job, python),
+            places=places(prepared.job, python, cache),
+            launcher="torchrun" if collector.cold else plan.launcher,
+            backends=tuple(sorted(collector.backends)),
+            notes=tuple(_notes(validation, collector)),
+        )
+        return self._with_pairs(run, collector.pairs(failure), collector.files)
 
-    def _with_sides(
-        self,
-        run: Run,
-        prepared: Prepared,
-        launched: local.Launched,
-        python: Interpreter,
-        logs: Path,
-    ) -> Run:
-        job = prepared.job
-        observed = {side["name"]: Observed(job, side) for side in job["sides"]}
-        sides = [
-            read_side(launched.sides[name], observed[name], tree, prepared.absent[name], logs)
-            if name in launched.sides
-            else unusable("launch", str(launched.failure), tree)
-            for name, tree in prepared.trees.items()
-        ]
-        # Every rank hashed the script and helpers as it ran them. All must have run the same.
-        seen = set(run.inputs.files.items())
-        seen.update(*(each.workspace_files() for each in observed.values()))
+    def _interpreter(self) -> Interpreter:
+        needs, cache = self.series.settings.needs(self.validation), self.context.cache
+        needs = replace(needs, environment="as-is") if self.where.as_is else needs
+        python = environments.prepare(cache, interpreters.inspect(self.where.python), needs)
+        if self.validation.program == "pytest" and "pytest" not in python.installed:
+            # In a layer of its own, since the series' requirements may go without dependencies.
+            more = replace(needs, requirements=("pytest",), dependencies=None)
+            return environments.prepare(cache, python, more)
+        return python
+
+    def _show(self, plan: Plan, report: Report) -> None:
+        about = f"{self.series.name}: {self.validation.name}"
+        if isinstance(report, Progress):
+            self.context.show_ranks(report.ranks)
+        elif isinstance(report, Starting):
+            self.context.show_ranks(())
+            pair = f" ({report.pair + 1} of {len(plan.seeds)})" if plan.seeds[1:] else ""
+            ranks = counted(plan.validation.ranks, "rank")
+            self.context.say(f"{about}: {report.side}, on {ranks}{pair}")
+        elif isinstance(report, Cold):
+            self.context.show_ranks(())
+            self.context.say(f"{about}: starting again with torchrun, since {report.why}")
+
+    def _with_host(self, run: Run, plan: Plan, python: Interpreter, host: HostReport | None) -> Run:
+        needs = self.series.settings.needs(self.validation)
+        names = [*needs.distributions, *["pytest"] * (self.validation.program == "pytest")]
+        versions = {name: python.installed[name] for name in names if name in python.installed}
+        if plan.devices and plan.devices[0].driver:
+            versions["driver"] = plan.devices[0].driver
+        models = [each.model for each in plan.devices]
+        if host and plan.validation.device == "cuda":
+            models = host.accelerators  # what torch can use decides, not what the driver lists
+            if len(models) < (needed := plan.validation.ranks):
+                finder = f"torch {host.versions['torch']} can use"
+                run = replace(run, skipped=hardware.shortage("cuda", needed, len(models), finder))
+        return replace(
+            run,
+            hardware=replace(run.hardware, accelerators=tuple(models)),
+            versions={**run.versions, **versions, **(host.versions if host else {})},
+            deviations=(*run.deviations, *needs.deviations(python.installed)),
+        )
+
+    def _with_pairs(self, run: Run, pairs: list[Pair], seen: set[tuple[str, str]]) -> Run:
+        """Every rank hashed the script and helpers as it ran them. All must have run the same."""
         now = digests(self.context.workspace, dict(seen))
         if edited := sorted(path for path, digest in seen if now.get(path, ABSENT) != digest):
             cause = Cause("changed", (), f"{edited[0]} changed during the run")
-            sides = [replace(side, status="error", cause=cause) for side in sides]
-        return replace(
-            run,
-            inputs=replace(run.inputs, files=dict(sorted({**dict(seen), **now}.items()))),
-            pairs=(Pair(*sides),),
-            command=(python.executable, "-u", job["script"], *job["args"]),
-            backends=tuple(
-                sorted({name for each in observed.values() for name in each.backends()})
-            ),
-            places=places(job, python, self.context.cache),
+            pairs = [
+                replace(
+                    pair,
+                    before=replace(pair.before, status="error", cause=cause),
+                    after=replace(pair.after, status="error", cause=cause),
+                )
+                for pair in pairs
+            ]
+        inputs = replace(run.inputs, files=dict(sorted({**dict(seen), **now}.items())))
+        return replace(run, inputs=inputs, pairs=tuple(pairs))
+
+
+def _notes(validation: Validation, collector: Collector) -> list[str]:
+    notes = []
+    if collector.cold:
+        notes.append(f"the ranks were not forked, since {collector.cold}")
+    if validation.program == "command" and not collector.saw_the_tree:
+        notes.append(
+            "the command ran in each side's tree, but no Python code of that was seen to run"
         )
+    if withheld := sorted({*validation.env} - {*without_tokens(validation.env)}):
+        notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
+    return notes

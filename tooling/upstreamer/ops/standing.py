@@ -3,6 +3,7 @@
 This reads workspace files alone, so it works offline and needs neither git nor the cache.
 """
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -23,7 +24,6 @@ from upstreamer.model.verdicts import Judgement, Result, judge, result_of
 
 # `shows` is prose. The others are recorded by content, in other fields of the inputs.
 _NOT_SETTINGS = {"name", "shows", "setup", *Needs.__struct_fields__}
-_JUDGED_BY = ("role", "fails_with", "device")
 _IMPORT_SETTINGS = ("import_path", "packages", "release_prefix")
 
 
@@ -39,7 +39,7 @@ class Standing:
 
 
 def inputs_of(workspace: Workspace, series: StoredSeries, validation: Validation) -> Inputs:
-    settings = {**_plain(validation), "script": validation.script_path}
+    settings = _plain(structs.replace(validation, script=validation.script_path))
     upstream = _plain(series.upstream)
     return Inputs(
         pin=series.settings.pin,
@@ -49,20 +49,36 @@ def inputs_of(workspace: Workspace, series: StoredSeries, validation: Validation
         settings={key: value for key, value in settings.items() if key not in _NOT_SETTINGS},
         requirements=_plain(series.settings.needs(validation)),
         imports={key: upstream[key] for key in _IMPORT_SETTINGS if key in upstream},
-        files=digests(workspace, [validation.script_path]),
+        files=digests(workspace, filter(None, [validation.script_path])),
     )
 
 
 def digests(workspace: Workspace, paths: Iterable[str]) -> dict[str, str]:
-    there = (path for path in paths if (workspace.root / path).is_file())
-    return {path: source_digest((workspace.root / path).read_bytes()) for path in there}
+    """Of a folder, whose name ends in a slash, it is which Python files are in it."""
+    found = {}
+    for path in paths:
+        if (file := workspace.root / path).is_file():
+            found[path] = source_digest(file.read_bytes())
+        elif path.endswith("/") and file.is_dir():
+            names = sorted(os.fsencode(each.relative_to(file)) for each in file.rglob("*.py"))
+            found[path] = source_digest(b"\0".join(names))
+    return found
 
 
-def standings(workspace: Workspace, series: StoredSeries) -> list[Standing]:
+def standings(
+    workspace: Workspace, series: StoredSeries, just_made: Sequence[Run] = ()
+) -> list[Standing]:
+    """A validation with a run among `just_made` is judged by the runs with that one's overrides."""
     runs = EvidenceStore(workspace, series.name).runs()
     files = digests(workspace, {path for run in runs for path in run.inputs.files})
+    made = {run.validation: run for run in just_made}
     return [
-        _standing(each, structs.replace(inputs_of(workspace, series, each), files=files), runs)
+        _standing(
+            each,
+            structs.replace(inputs_of(workspace, series, each), files=files),
+            runs,
+            made.get(each.name),
+        )
         for each in series.settings.validation
     ]
 
@@ -73,16 +89,16 @@ def current_result(found: Sequence[Standing]) -> Result | None:
     return result_of(current) if len(current) == len(found) else None
 
 
-def _standing(validation: Validation, now: Inputs, runs: list[Run]) -> Standing:
+def _standing(validation: Validation, now: Inputs, runs: list[Run], made: Run | None) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
     if current := [run for run in runs if not changes(run.inputs, now)]:
-        return Standing(validation, judge(validation, current), [])
+        wanted = made.overrides if made and any(run.id == made.id for run in current) else None
+        return Standing(validation, judge(validation, current, wanted), [])
     last = next((run.inputs for run in reversed(runs) if run.validation == validation.name), None)
     if last is None:
         return Standing(validation, None, [])
     # Judged by the settings that those runs had, not by today's.
-    then = {**_defaults(Validation), **last.settings}
-    as_then = structs.replace(validation, **{key: then[key] for key in _JUDGED_BY})
+    as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
     alike = [run for run in runs if not changes(run.inputs, last)]
     return Standing(validation, judge(as_then, alike), changes(last, now))
 

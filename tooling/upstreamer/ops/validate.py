@@ -50,8 +50,11 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
             Recorder(context, series, built, validation, where).record()
             for validation in series.settings.validation
         ]
-        found = standings(workspace, series)
-        if earlier != current_result(found if series is stored else standings(workspace, stored)):
+        found = standings(workspace, series, runs)
+        # A description that was rendered before a run with overrides does not disclose that run.
+        overridden = any(run.overrides for run in runs)
+        now = found if series is stored else standings(workspace, stored)
+        if overridden or earlier != current_result(now):
             workspace.set_description_aside(name)
     if changed := [change for each in found for change in each.changed]:
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
@@ -61,7 +64,7 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
 
 def check_scripts(workspace: Workspace, series: StoredSeries) -> None:
     for validation in series.settings.validation:
-        if not (workspace.root / validation.script).is_file():
+        if validation.script and not (workspace.root / validation.script).is_file():
             scripts = map(workspace.label, (workspace.root / "validation").rglob("*.py"))
             raise InputError(
                 f"validation {validation.name}: the script {validation.script} does not exist",

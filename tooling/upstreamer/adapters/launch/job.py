@@ -1,21 +1,37 @@
-"""Lays out a job for the harness: a fresh tree for each side, and what to watch."""
+"""Lays out a job for the harness: a fresh tree for each side, what to run, and what to watch."""
 
 import os
+import re
 import tempfile
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from upstreamer.adapters import hardware
 from upstreamer.adapters.git.repository import Repository
+from upstreamer.adapters.hardware import Accelerator
 from upstreamer.adapters.interpreters import Interpreter
+from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.store.cache import Cache
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.harness.protocol import BOOT, Job, SideJob
-from upstreamer.model import packages
+from upstreamer.model import declared, packages
 from upstreamer.model.evidence import SIDES
-from upstreamer.model.series import Validation
+from upstreamer.model.series import Launcher, Validation
 
 _OUR_PACKAGE = str(Path(BOOT).parents[1])
+_IMPORTS_DYNAMO = re.compile(rb"^[^#\n]*(torch\.optim\.|torch\.compile\b)", re.M)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is to run, with the command line's overrides applied."""
+
+    validation: Validation
+    launcher: Launcher
+    seeds: Sequence[int]
+    devices: Sequence[Accelerator]
 
 
 @dataclass(frozen=True)
@@ -29,12 +45,12 @@ def prepare(
     workspace: Workspace,
     cache: Cache,
     series: StoredSeries,
-    validation: Validation,
+    plan: Plan,
     repository: Repository,
     tree_ids: tuple[str, str],
     folder: Path,
 ) -> Prepared:
-    upstream = series.upstream
+    upstream, validation = series.upstream, plan.validation
     trees: dict[str, str] = dict(zip(SIDES, tree_ids, strict=True))
     listings = {name: repository.entries(tree) for name, tree in trees.items()}
     offered = {
@@ -51,25 +67,75 @@ def prepare(
         root = folder / name / "tree"
         repository.unpack(tree, root)
         roots = [str(root / each) for each in upstream.import_path]
-        sides.append(SideJob(name=name, folder=str(root.parent), tree=str(root), import_path=roots))
-    # Hiding the GPUs makes sure that what is recorded as a CPU run is one.
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if validation.device == "cpu" else {}
+        sides.append(SideJob(name=name, tree=str(root), import_path=roots))
+    argv, named = _arguments(validation, workspace.root, every_file)
+    if validation.program == "pytest":
+        # pytest looks upward for its settings, and must not find the user's own.
+        (folder / "pytest.ini").write_text("[pytest]\n")
+        # Uncaptured, so that a test that hangs has a log, and its output is a sign of life.
+        argv = ["--capture=no", "-o", f"cache_dir={folder / 'caches' / 'pytest'}", *argv]
+    shared, own = hardware.binding(
+        validation.device, plan.devices, 1 if validation.once else validation.ranks
+    )
     job = Job(
-        script=str(workspace.root / validation.script_path),
-        args=list(validation.args),
-        env={**validation.env, **hidden},
+        program=validation.program,
+        argv=argv,
+        named=named,
+        env={**without_tokens(validation.env), **shared},
+        rank_env=own,
         ranks=validation.ranks,
+        once=validation.once,
         device=validation.device,
+        launcher=plan.launcher,
+        preload=_preload(validation, argv),
+        seeds=list(plan.seeds),
+        own_hash_seed="PYTHONHASHSEED" in {*os.environ, *validation.env},
         timeout=validation.timeout,
         stall=validation.stall,
+        end_deadlocks=declared.ends_deadlocks(validation),
+        figures={each.name: each.regex for each in validation.figure},
+        wanted=validation.fails_with if validation.program == "command" else None,
         packages=sorted(upstream.packages or either | patched),
         workspace=str(workspace.root),
         # torch writes modules to the temporary folder, and imports them.
         not_helpers=[str(workspace.state), str(cache.root), _OUR_PACKAGE, tempfile.gettempdir()],
-        distributions=series.settings.needs(validation).distributions,
+        folder=str(folder),
         sides=sides,
     )
     return Prepared(job, trees, {name: either - own for name, own in offered.items()})
+
+
+def _arguments(
+    validation: Validation, root: Path, in_trees: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The arguments, and the workspace's files among them. A folder's name ends in a slash.
+
+    Programs run in the tree, so a path that only the workspace has is made absolute.
+    """
+    if script := validation.script_path:
+        return [str(root / script), *validation.args], [script]
+    argv, named = [], []
+    for argument in validation.arguments:
+        option, path, rest = re.findall(r"(?s)^(--[\w.-]+=|)(.*?)(::.*|)$", argument)[0]
+        path = PurePosixPath(path).as_posix()
+        inside = "/" in argument and not path.startswith("/") and ".." not in path.split("/")
+        ours = inside and path != "." and os.path.exists(root / path)
+        if ours and not any(f"{each}/".startswith(f"{path}/") for each in in_trees):
+            named.append(path + "/" * (root / path).is_dir())
+            argument = f"{option}{root / path}{rest}"
+        argv.append(argument)
+    return argv, named
+
+
+def _preload(validation: Validation, argv: list[str]) -> list[str]:
+    if validation.program == "script" and _IMPORTS_DYNAMO.search(Path(argv[0]).read_bytes()):
+        return ["torch._dynamo"]
+    return ["pytest"] if validation.program == "pytest" else []
+
+
+def command_line(job: Job, python: Interpreter) -> tuple[str, ...]:
+    starts = {"script": [python.executable, "-u"], "pytest": [python.executable, "-m", "pytest"]}
+    return (*starts.get(job["program"], ()), *job["argv"])
 
 
 def places(job: Job, python: Interpreter, cache: Cache) -> dict[str, str]:

@@ -1,39 +1,23 @@
-"""Turns what the harness reported into the sides of a run's evidence."""
+"""Turns what the harness reported of one side into evidence."""
 
-import os
+import dataclasses
+import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from upstreamer.adapters.launch.local import RankReport, SideReport
+from msgspec.structs import replace
+
+from upstreamer.adapters.launch.attribution import Attribution
+from upstreamer.adapters.launch.reports import SideReport
 from upstreamer.base import files
-from upstreamer.harness.protocol import Events, Job, SideJob
-from upstreamer.model.blame import find_cause
-from upstreamer.model.evidence import Cause, Hashed, Rank, Side
+from upstreamer.harness import waits
+from upstreamer.harness.logs import MOST_VALUES
+from upstreamer.harness.records import Activity
+from upstreamer.model import declared
+from upstreamer.model.evidence import Case, Cause, Hashed, Rank, Side
+from upstreamer.model.series import Validation
 
-_LOG_END_BYTES = 1 << 20  # of a longer log, this much of the head and of the tail is kept
-
-
-@dataclass(frozen=True)
-class Observed:
-    """What the ranks of one side reported while they ran."""
-
-    job: Job
-    side: SideJob
-
-    def events(self, kind: str) -> list[dict[str, Any]]:
-        return [
-            {**event, "rank": rank}
-            for rank in range(self.job["ranks"])
-            for event in Events(self.side["folder"], rank).read(kind)
-        ]
-
-    def backends(self) -> set[str]:
-        return {name for event in self.events("finished") for name in event["backends"]}
-
-    def workspace_files(self) -> set[tuple[str, str]]:
-        return {(event["path"], event["sha256"]) for event in self.events("file")}
+_STORED_OPERATIONS = 8
 
 
 def unusable(kind: str, message: str, tree: str | None = None) -> Side:
@@ -41,66 +25,111 @@ def unusable(kind: str, message: str, tree: str | None = None) -> Side:
 
 
 def read_side(
-    report: SideReport, observed: Observed, tree: str, absent: Collection[str], logs: Path
+    report: SideReport, validation: Validation, tree: str, absent: Collection[str], logs: Path
 ) -> Side:
     """`absent` are the packages that only the other side has. The logs are copied to `logs`."""
-    ranks = tuple(_read_rank(rank, report.side, logs) for rank in report.ranks)
-    cause = find_cause(ranks, report.hang)
-    problem = _problem(observed, absent, cause)
+    launches = [Attribution(each, validation) for each in report.launches]
+    tests: dict[str, Case] = {}
+    causes: list[tuple[Cause, Attribution]] = []
+    for launch in launches:
+        own = launch.tests()
+        tests.update({case.name: case for case in own})
+        whole, failures = launch.cause(), [case.cause for case in own if case.cause]
+        # Only pytest ranks are kept in step. Other ranks' later failures may follow from the first.
+        chosen = failures if validation.program == "pytest" else []
+        causes += [(each, launch) for each in chosen or filter(None, [whole])]
+    as_declared = [each for each in causes if declared.matches(validation, each[0])]
+    cause, telling = next(iter(as_declared or causes), (None, launches[-1]))
+    problem = _problem(report, validation, absent, cause)
+    if validation.program == "pytest" or report.of_kind("suite"):
+        problem = problem or _no_test(report, tests.values(), cause)
+    folder = report.side if report.pair == 0 else f"{report.side}-{report.pair + 1}"
     return Side(
         status="error" if problem else "failed" if cause else "passed",
-        seconds=report.seconds,
+        seconds=round(sum(each.seconds for each in report.launches), 3),
         cause=problem or cause,
         tree=tree,
-        ranks=ranks,
-        imported={event["package"]: event["origin"] for event in observed.events("import")},
+        ranks=tuple(_stored(rank, report.logs[rank.rank], logs, folder) for rank in telling.ranks),
+        imported={event["package"]: event["origin"] for event in report.of_kind("import")},
+        tests=tuple(tests.values()),
+        figures={
+            each.name: {n: own[each.name] for n, own in enumerate(report.figures) if own[each.name]}
+            for each in validation.figure
+        },
+        matched=_matched(report, cause) if cause else None,
     )
 
 
-def _problem(observed: Observed, absent: Collection[str], cause: Cause | None) -> Cause | None:
+def _problem(
+    report: SideReport, validation: Validation, absent: Collection[str], cause: Cause | None
+) -> Cause | None:
     """Why this side says nothing about its tree, if that is so."""
     ending = f" ({cause.message})" if cause else ""
-    started = {event["rank"] for event in observed.events("started")}
-    if unstarted := tuple(rank for rank in range(observed.job["ranks"]) if rank not in started):
+    if unlaunched := report.of_kind("unlaunched"):
+        return Cause("launch", (), unlaunched[0]["why"])
+    started = {event["rank"] for event in report.launches[0].of_kind("started")}
+    if unstarted := tuple(rank for rank in range(len(report.logs)) if rank not in started):
         return Cause("launch", unstarted, f"a rank ended before its script began{ending}")
 
-    imports = observed.events("import")
-    if foreign := [event for event in imports if not event["own"]]:
+    if foreign := [event for event in report.of_kind("import") if not event["own"]]:
         package, origin = foreign[0]["package"], foreign[0]["origin"]
         message = f"{package} was imported from {origin}, not from this side's own tree"
         return Cause("import", tuple(sorted({event["rank"] for event in foreign})), message)
-    sought_new = any(event["package"] in absent for event in observed.events("missing"))
-    if not (sought_new or observed.events("tree")):
-        advice = "; is import_path right in upstream.toml?" if observed.events("missing") else ""
-        message = f"the script imported nothing from this side's tree{ending}{advice}"
-        return Cause("import", (), message)
+    missing = report.of_kind("missing")
+    sought_new = any(event["package"] in absent for event in missing)
+    # A command may use the tree in ways that we cannot see, and pytest's fault is found later.
+    if not (sought_new or report.of_kind("tree")) and (missing or _must_import(report, validation)):
+        advice = "; is import_path right in upstream.toml?" if missing else ""
+        message = f"the {validation.program} imported nothing from this side's tree{ending}{advice}"
+        return Cause("import", (), message.replace("the pytest", "the tests"))
 
-    if len(observed.events("no-test")) == observed.job["ranks"]:
-        return Cause("no-test", (), "unittest skipped every test, or found none")
-    device = observed.job["device"]
-    used = {"cpu", *(name for event in observed.events("finished") for name in event["devices"])}
-    if cause is None and device not in used:
-        return Cause("device", (), f"the device is {device}, but no rank used one")
+    if report.overflowed:
+        name = report.overflowed[0]
+        return Cause("figure", (), f"the pattern of {name} matches over {MOST_VALUES} values")
+    if cause is None and validation.device != "cpu" and not report.of_kind("device"):
+        return Cause("device", (), f"the device is {validation.device}, but no rank used one")
     return None
 
 
-def _read_rank(report: RankReport, side: str, logs: Path) -> Rank:
-    log = logs / side / f"rank-{report.rank}.log"
-    files.write_atomic(log, b"".join(_bounded(Path(part)) for part in report.logs))
-    return Rank(
-        rank=report.rank,
-        exit_code=report.exit_code,
-        seconds=report.seconds,
-        error=report.error,
-        log=Hashed(log.relative_to(logs).as_posix(), files.sha256_of(log)),
+def _must_import(report: SideReport, validation: Validation) -> bool:
+    if validation.program == "pytest":
+        return any(event["outcome"] != "skipped" for event in report.of_kind("test"))
+    return validation.program == "script"
+
+
+def _no_test(report: SideReport, tests: Collection[Case], cause: Cause | None) -> Cause | None:
+    uncollected = {event["test"] for event in report.of_kind("uncollected")}
+    outcomes = [case.outcome for case in tests if case.name not in uncollected]
+    if any(each not in ("skipped", "not-run") for each in outcomes):
+        return None
+    if "skipped" in outcomes:
+        return Cause("no-test", (), "every test was skipped")
+    why = f" ({cause.message})" if cause and cause.message != "SystemExit: 5" else ""
+    return Cause("no-test", (), f"no test {'ran' if outcomes else 'was collected'}{why}")
+
+
+def _matched(report: SideReport, cause: Cause) -> str | None:
+    """Of the ranks whose output has it, one at fault is the best to quote."""
+    ranks = sorted(report.matched, key=lambda rank: rank not in cause.ranks)
+    return report.matched[ranks[0]] if ranks else None
+
+
+def _stored(rank: Rank, source: str, logs: Path, folder: str) -> Rank:
+    name = f"{folder}/rank-{rank.rank}.log"
+    (logs / folder).mkdir(exist_ok=True)
+    shutil.move(source, logs / name)
+    log = Hashed(name, files.sha256_of(logs / name))
+    return replace(rank, log=log, activity=rank.activity and _shortened(rank.activity))
+
+
+def _shortened(activity: Activity) -> Activity:
+    kept = {
+        *waits.unfinished(activity)[:_STORED_OPERATIONS],
+        *activity.operations[-_STORED_OPERATIONS:],
+    }
+    groups = {each.group for each in kept}
+    return dataclasses.replace(
+        activity,
+        operations=tuple(each for each in activity.operations if each in kept),
+        groups={name: members for name, members in activity.groups.items() if name in groups},
     )
-
-
-def _bounded(path: Path) -> bytes:
-    excess = path.stat().st_size - 2 * _LOG_END_BYTES
-    with path.open("rb") as file:
-        if excess <= 0:
-            return file.read()
-        head = file.read(_LOG_END_BYTES)
-        file.seek(excess, os.SEEK_CUR)
-        return b"%s\n[upstreamer cut %d bytes here]\n%s" % (head, excess, file.read(_LOG_END_BYTES))

@@ -40,7 +40,7 @@ def render(
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        code=markdown.code, fenced=markdown.fenced, shortened=markdown.shortened
+        cell=markdown.cell, code=markdown.code, fenced=markdown.fenced, shortened=markdown.shortened
     )
     context = {
         "title": title,

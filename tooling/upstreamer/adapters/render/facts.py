@@ -2,22 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from upstreamer.adapters.hardware import counted
+from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.render.markdown import shortened
 from upstreamer.adapters.render.redact import public
-from upstreamer.model.blame import describe_exit, name_ranks
+from upstreamer.model import cases
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import SIDES, Hashed, Run, SideName
+from upstreamer.model.figures import Measured
+from upstreamer.model.overrides import SECRET
 from upstreamer.model.series import Validation
 from upstreamer.model.verdicts import Judgement, Tally, Verdict
+from upstreamer.model.wording import describe_exit, name_ranks, name_suspects, position_rows
 
 ReadLog = Callable[[Run, Hashed], str]
 _QUOTED_FRAMES = 4
 _MESSAGE_LIMIT = 2000
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)(_|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,23 @@ class Log:
     rank: int
     ending: str
     text: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Tests that failed for one reason."""
+
+    tests: list[str]
+    ranks: str
+    message: str
+
+
+@dataclass(frozen=True)
+class TestFacts:
+    name: str
+    before: str
+    after: str
+    change: cases.Change
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,13 @@ class SideFacts:
     ranks: str
     quote: str
     logs: list[Log]
+    undecided: bool
+    waiting: str
+    collateral: str
+    detail: str
+    table: list[tuple[str, ...]]
+    failures: list[Failure]
+    seed: int | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,11 @@ class ValidationFacts:
     deviations: list[str]
     install: list[str]
     command: str
+    notes: list[str]
+    counts: str | None
+    test_summary: str | None
+    tests: list[TestFacts]
+    figures: Sequence[Measured]
 
 
 def gather(
@@ -73,16 +105,27 @@ def gather(
         reason=public(judgement.reason, places),
         shows=" ".join(validation.shows.split()),
         runs=max(judgement.before.total, judgement.after.total),
-        sides=[_side(name, judgement.tally(name), read_log, places) for name in SIDES],
+        sides=[_side(name, judgement, read_log, places) for name in SIDES],
         ran_on=_ran_on(validation, ran[-1]) if ran else "",
         machines=list(dict.fromkeys(map(_machine, ran))),
-        deviations=sorted({public(each, places) for run in ran for each in run.deviations}),
-        install=_install(needs),
+        deviations=[public(each, places) for each in judgement.deviations],
+        install=_install(needs, validation),
         command=_command(validation, import_path),
+        notes=[public(each, places) for each in judgement.notes],
+        counts=judgement.counts,
+        test_summary=cases.summary(judgement.tests) if judgement.tests else None,
+        tests=[
+            TestFacts(each.name, cases.outcome(each.before), cases.outcome(each.after), each.change)
+            for each in sorted(judgement.tests, key=lambda each: each.change == "same")
+        ],
+        figures=judgement.figures,
     )
 
 
-def _side(name: SideName, tally: Tally, read_log: ReadLog, places: Mapping[str, str]) -> SideFacts:
+def _side(
+    name: SideName, judgement: Judgement, read_log: ReadLog, places: Mapping[str, str]
+) -> SideFacts:
+    tally = judgement.tally(name)
     side, cause = tally.side, tally.side.cause
     logs = [
         Log(rank.rank, describe_exit(rank.exit_code), public(read_log(tally.run, rank.log), places))
@@ -97,6 +140,23 @@ def _side(name: SideName, tally: Tally, read_log: ReadLog, places: Mapping[str, 
         ranks=name_ranks(cause.ranks) if cause and cause.ranks else "",
         quote=_quote(tally, places),
         logs=logs,
+        undecided=bool(cause and cause.undecided),
+        waiting=name_ranks(cause.waiting) if cause and cause.waiting else "",
+        collateral=name_ranks(cause.collateral) if cause and cause.collateral else "",
+        detail=shortened(public(cause.detail, places), _MESSAGE_LIMIT) if cause else "",
+        table=[
+            tuple(public(cell, places) for cell in row)
+            for row in position_rows(cause.table if cause else ())
+        ],
+        failures=[
+            Failure(
+                each.tests,
+                name_suspects(each.cause),
+                public(each.cause.message, places).strip().partition("\n")[0][:200],
+            )
+            for each in judgement.failures(name)
+        ],
+        seed=tally.seed,
     )
 
 
@@ -121,16 +181,23 @@ def _quote(tally: Tally, places: Mapping[str, str]) -> str:
     stack = next(
         (error.traceback for error in errors if error and cause.message.startswith(error.text)), ""
     )
-    frames = re.split(r"^(?=  File )", public(stack, places), flags=re.M)[1:]
-    heading = "Traceback (most recent call last):\n" + "  ...\n" * (len(frames) > _QUOTED_FRAMES)
+    frames = re.split(r"^(?=  File )", public(stack or cause.stack, places), flags=re.M)[1:]
+    heading = f"{'Stack' if cause.table and not stack else 'Traceback'} (most recent call last):\n"
+    heading += "  ...\n" * (len(frames) > _QUOTED_FRAMES)
     shown = heading + "".join(frames[-_QUOTED_FRAMES:]) if frames else ""
-    return shown + shortened(public(cause.message, places), _MESSAGE_LIMIT)
+    matched = tally.side.matched
+    said = f"{matched}\n" if matched and matched not in cause.message else ""
+    return public(said, places) + shown + shortened(public(cause.message, places), _MESSAGE_LIMIT)
 
 
 def _ran_on(validation: Validation, run: Run) -> str:
     ranks = f"{validation.ranks} rank{'s' * (validation.ranks > 1)}"
     backends = f" ({', '.join(run.backends)})" if run.backends else ""
-    return f"{ranks} on {validation.device.upper().replace('NEURON', 'Neuron')}{backends}"
+    device = validation.device.upper().replace("NEURON", "Neuron")
+    if validation.once:  # how many it starts is up to the program
+        given = f", with {validation.ranks} to use" if validation.device != "cpu" else ""
+        return f"its own ranks on {device}{given}{backends}"
+    return f"{ranks} on {device}{backends}"
 
 
 def _machine(run: Run) -> str:
@@ -138,14 +205,14 @@ def _machine(run: Run) -> str:
     devices = counted(hardware.accelerators) or "CPU only"
     versions = [
         f"{label} {run.versions[key]}"
-        for key, label in (("python", "Python"), ("torch", "torch"), ("cuda", "CUDA"))
-        if key in run.versions
+        for label in ("Python", "torch", "CUDA", "NCCL", "driver")
+        if (key := label.lower()) in run.versions
     ]
     machine = f"{devices}; {hardware.cpu}, {hardware.cores} cores, {hardware.system}"
     return "; ".join(filter(None, [machine, ", ".join(versions)]))
 
 
-def _install(needs: Needs) -> list[str]:
+def _install(needs: Needs, validation: Validation) -> list[str]:
     if needs.environment == "as-is":
         return []
     start = [
@@ -156,14 +223,26 @@ def _install(needs: Needs) -> list[str]:
     lines = [[*start, needs.torch_requirement]] if needs.torch else []
     if needs.requirements:
         lines.append([*start, *["--no-deps"] * (needs.dependencies is False), *needs.requirements])
+    if validation.program == "pytest" and "pytest" not in needs.distributions:
+        lines.append([*start, "pytest"])
     return [shlex.join(line) for line in lines]
 
 
 def _command(validation: Validation, import_path: tuple[str, ...]) -> str:
     inherited = validation.env.get("PYTHONPATH")
     env = {**validation.env, "PYTHONPATH": ":".join(filter(None, [*import_path, inherited]))}
-    launch = ["python", "-m", "torch.distributed.run", "--standalone"]
-    launch += [f"--nproc-per-node={validation.ranks}", validation.script_path, *validation.args]
-    env.update({key: "<withheld>" for key in env if _SECRET.search(key)})
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        f"--nproc-per-node={validation.ranks}",
+    ]
+    launch = ["python"] if validation.once else ["python", *torchrun]
+    if validation.program == "command":
+        launch = [] if validation.once else [*launch, "--no-python"]
+    launch += [*["-m", "pytest"] * (validation.program == "pytest"), *validation.arguments]
+    env.update(
+        {key: "<withheld>" for key in env if SECRET.search(key) or key not in without_tokens(env)}
+    )
     settings = " ".join(f"{key}={shlex.quote(value)}" for key, value in env.items())
     return f"{settings} {shlex.join(launch)}"

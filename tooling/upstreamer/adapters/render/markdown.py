@@ -18,6 +18,11 @@ def code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
+def cell(text: str) -> str:
+    """In a table, a bar ends the cell even inside code."""
+    return code(text).replace("|", "\\|")
+
+
 def shortened(text: str, limit: int) -> str:
     """The head and the tail of a text, in about `limit` characters, saying what was cut."""
     if len(text) <= limit:

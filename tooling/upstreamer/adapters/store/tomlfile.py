@@ -18,7 +18,6 @@ from upstreamer.model.series import FORMAT
 T = TypeVar("T", bound=msgspec.Struct)
 Where = tuple[str | int, ...]
 
-_OTHER_PROGRAMS = ("pytest", "command")
 _STRING_OR_COMMENT = re.compile(
     r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\n])*"|' + r"'''.*?'''|'[^'\n]*'|#[^\n]*", re.S
 )
@@ -37,8 +36,6 @@ def load(path: Path, label: str, kind: type[T]) -> T:
         raise fail(("format",), f"format {version} needs a newer upstreamer", "Upgrade upstreamer.")
     for where, known in _unknown_keys(data, kind, ()):
         key = str(where[-1])
-        if key in _OTHER_PROGRAMS and "script" in known:
-            raise fail(where, f"{key} validations are not supported", "Use script instead.")
         if len(where) > 1 and key in kind.__struct_fields__:
             raise fail(where, f"unknown key {key!r} in this table", "Move it above all tables.")
         raise fail(where, f"unknown key {key!r}", suggest(key, known, "Keys here"))
@@ -151,12 +148,16 @@ def _explain(
     keys = [step for step in where if isinstance(step, str)]
     hint = None
     if wrong := re.fullmatch(r"Invalid enum value '(.*)'", cause):
-        owner = (_table_type(kind, keys[0]) if len(keys) > 1 else None) or kind
+        owner = kind
+        for key in keys[:-1]:
+            owner = _table_type(owner, key) or owner
         choices = re.findall(r"'([\w-]+)'", str(typing.get_type_hints(owner)[keys[-1]]))
         meant = {"gpu": "cuda"}.get(wrong[1].lower(), wrong[1].lower())
         cause, hint = f"unknown value {wrong[1]!r}", suggest(meant, choices, "Values")
     elif where == ("validation",) and isinstance(data["validation"], dict):
         hint = "Write [[validation]], with two brackets."
+    elif keys == ["validation", "figure"] and "got `object`" in cause:
+        hint = "Write [[validation.figure]], with two brackets."
     cause = cause.replace("Object missing required field", "missing the key").replace(" | null", "")
     return where, f"{'.'.join(keys)}: {cause}" if keys else cause, hint
 

@@ -1,0 +1,147 @@
+"""One rank goes wrong without the fix. The pair's seed picks the fault, and the culprit."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+import traceback
+import unittest
+
+import torch
+import torch.distributed as dist
+
+import toy
+
+RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+SEED = int(os.environ["UPSTREAMER_SEED"])
+NAMES = os.environ["FAULTS"].split()
+GUILTY = SEED % WORLD == RANK and not toy.FIXED
+
+
+def total(group=None, size=64, dtype=torch.float32):
+    tensor = torch.ones(size, dtype=dtype)
+    dist.all_reduce(tensor, group=group)
+    assert tensor[0] == WORLD, "wrong sum"
+
+
+def exception():
+    if GUILTY:
+        raise ValueError("the bug")
+    total()
+
+
+def segfault():
+    if GUILTY:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    total()
+
+
+def early_exit():
+    if GUILTY:
+        sys.exit(0)
+    total()
+
+
+def sleep():
+    if GUILTY:
+        time.sleep(600)
+    total()
+
+
+def deaf():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while GUILTY:
+        pass
+    total()
+
+
+def gil():
+    if GUILTY:
+        ctypes.PyDLL(None).sleep(600)
+    total()
+
+
+def skipped():
+    if not GUILTY:
+        total()
+
+
+def order():
+    groups = [dist.new_group(), dist.new_group()]
+    for group in reversed(groups) if GUILTY else groups:
+        total(group)
+
+
+def smaller():
+    total(size=32 if GUILTY else 64)
+
+
+def larger():
+    total(size=128 if GUILTY else 64)
+
+
+def dtype():
+    tensor = torch.full((64,), 2**30 if GUILTY else 1, dtype=torch.int32 if GUILTY else torch.float)
+    dist.all_reduce(tensor)
+    assert tensor[0] == WORLD, "wrong sum"
+
+
+def missing_send():
+    work = dist.irecv(torch.ones(1), (RANK - 1) % WORLD)
+    if not GUILTY:
+        dist.send(torch.ones(1), (RANK + 1) % WORLD)
+    work.wait()
+
+
+def caught():
+    class Tests(unittest.TestCase):
+        def test_first(self):
+            exception()
+
+    result = unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(Tests))
+    if not result.wasSuccessful():
+        sys.exit(1)
+
+
+def swallowed():
+    try:
+        exception()
+    except Exception:
+        traceback.print_exc()
+    else:
+        return
+    sys.exit(1)
+
+
+def cleanup():
+    try:
+        exception()
+    finally:
+        dist.barrier()
+
+
+def backward():
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    loss = model(torch.ones(2)).sum()
+    if not GUILTY:
+        loss.backward()
+
+
+def skipped_group():
+    if not GUILTY:
+        dist.new_group()
+
+
+def extra():
+    dist.barrier()
+    if GUILTY:
+        total()
+    sys.exit(0)
+
+
+dist.init_process_group("gloo")
+total()
+globals()[NAMES[SEED % len(NAMES)]]()
+dist.barrier()
+dist.destroy_process_group()

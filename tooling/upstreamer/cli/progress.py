@@ -1,0 +1,71 @@
+"""What each rank is doing while a side runs: redrawn on a terminal, and now and then elsewhere."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from upstreamer.cli.session import printable
+from upstreamer.model.wording import counted, describe_exit, name_ranks
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+    from upstreamer.adapters.launch.reports import RankProgress
+
+_FIRST_SECONDS, _LATER_SECONDS = 1.0, 5.0
+_MOST_LINES = 16
+
+
+def lines_of(ranks: Sequence["RankProgress"]) -> list[str]:
+    """Of many ranks, those in the same state share a line."""
+    found: dict[object, tuple[list[int], str]] = {}
+    for number, rank in enumerate(ranks):
+        ended = rank.exit_code is not None
+        parts = [
+            describe_exit(rank.exit_code) if ended else "waiting" if rank.waiting else "running"
+        ]
+        parts += [counted(rank.operations, "operation")] * bool(rank.operations)
+        parts += [counted(rank.tests, "test")] * bool(rank.tests)
+        said = " | " + printable(re.sub(r"\s+", " ", rank.line))[:100] if rank.line else ""
+        key = number if len(ranks) <= _MOST_LINES else parts[0]
+        found.setdefault(key, ([], ", ".join(parts) + said))[0].append(number)
+    return [f"  {name_ranks(numbers)}: {text}" for numbers, text in found.values()]
+
+
+class RankDisplay:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._live: Live | None = None
+        self._shown: list[str] = []
+        self._due = 0.0
+
+    def __call__(self, ranks: Sequence["RankProgress"]) -> None:
+        if not ranks:
+            if self._live:
+                self._live.stop()
+            self._live, self._shown, self._due = None, [], time.monotonic() + _FIRST_SECONDS
+        elif sys.stderr.isatty():
+            self._redraw(lines_of(ranks))
+        elif time.monotonic() > self._due and (lines := lines_of(ranks)) != self._shown:
+            for line in lines:
+                if line not in self._shown:
+                    self._say(line)
+            self._shown, self._due = lines, time.monotonic() + _LATER_SECONDS
+
+    def _redraw(self, lines: list[str]) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(
+                console=Console(stderr=True),
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(Text("\n".join(lines), no_wrap=True, overflow="ellipsis"), refresh=True)

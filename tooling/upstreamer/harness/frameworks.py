@@ -1,0 +1,152 @@
+"""Reports each test that pytest or unittest runs in this process, whoever started them."""
+
+import os
+from collections.abc import Callable, Generator
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from . import failures, hooks, stacks
+from .protocol import Events, is_within
+
+_OUTCOMES = {
+    "addSuccess": "passed",
+    "addError": "failed",
+    "addFailure": "failed",
+    "addSubTest": "failed",
+    "addSkip": "skipped",
+    "addExpectedFailure": "xfailed",
+    "addUnexpectedSuccess": "failed",
+}
+
+
+def _inside_a_test() -> bool:
+    """A test may run a suite of its own, and expect that to fail."""
+    return "PYTEST_CURRENT_TEST" in os.environ
+
+
+def _plain_error(kind: str, message: str, at: float) -> dict[str, Any]:
+    return {"type": kind, "message": message, "at": at}
+
+
+class PytestWatch:
+    def __init__(
+        self,
+        events: Events,
+        now: Callable[[], float],
+        roots: list[str],
+        leave_out: list[str],
+        after_test: Callable[[], None],
+    ) -> None:
+        self._events, self._now, self._roots = events, now, roots
+        self._leave_out, self._after_test = frozenset(leave_out), after_test
+        self._names: dict[str, str] = {}
+        self._reports = True
+
+    def install(self) -> None:
+        hooks.when_imported("_pytest.config", self._wrap)
+
+    def _wrap(self, config: ModuleType) -> None:
+        def register(start: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
+            start(manager, *args, **kwargs)
+            if not _inside_a_test():
+                manager.register(self, "upstreamer")
+
+        wrapping = config.hookimpl(hookwrapper=True)
+        wrapping(PytestWatch.pytest_runtest_makereport)
+        wrapping(PytestWatch.pytest_collection_modifyitems)
+        hooks.wrap(config.PytestPluginManager, "__init__", register)
+
+    def _name(self, node: Any) -> str:
+        """The same on both sides, which pytest's own is not for a file outside its root."""
+        path = str(node.path)
+        root = next((each for each in self._roots if is_within(path, each)), None)
+        file = os.path.relpath(path, root) if root else path
+        return stacks.storable(file + "".join(node.nodeid.partition("::")[1:]))
+
+    def _add(self, event: str, **fields: object) -> None:
+        if self._reports:
+            self._events.add(event, **fields)
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._reports = not hasattr(session.config, "workerinput")  # xdist's controller does
+        self._add("suite", tests=[], stops=bool(session.config.getoption("maxfail")))
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
+        yield
+        self._names = {item.nodeid: self._name(item) for item in items}
+        items[:] = [each for each in items if self._names[each.nodeid] not in self._leave_out]
+        self._add("suite", tests=[self._names[each.nodeid] for each in items], stops=False)
+
+    def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
+        if report.when == "collect":
+            error = call.excinfo.value
+            if type(error).__name__ == "CollectError":
+                error = error.__cause__ or error
+            described = failures.describe(error, self._now())
+            self._add("uncollected", test=self._name(node), error=described)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if nodeid in self._names:
+            self._add("test-start", test=self._names[nodeid])
+
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        error = call.excinfo and failures.describe(call.excinfo.value, self._now())
+        report.upstreamer = (self._name(item), error if report.failed else None)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        name, error = getattr(report, "upstreamer", (report.nodeid, None))
+        if report.outcome not in ("passed", "skipped"):
+            error = error or _plain_error("Failed", str(report.longrepr)[-2000:], self._now())
+            self._add("test", test=name, outcome="failed", error=error)
+        elif hasattr(report, "context"):
+            return  # a subtest, which speaks for its test only by failing
+        elif hasattr(report, "wasxfail"):
+            self._add("test", test=name, outcome="xpassed" if report.passed else "xfailed")
+        elif report.skipped or report.when == "call":
+            self._add("test", test=name, outcome=report.outcome)
+
+    def pytest_runtest_logfinish(self) -> None:
+        if self._reports:
+            self._after_test()
+
+
+class UnittestWatch:
+    def __init__(self, events: Events, now: Callable[[], float]) -> None:
+        self._events, self._now = events, now
+        self._running: object = None  # the result that a test is running for
+
+    def install(self) -> None:
+        hooks.when_imported("unittest.result", self._wrap)
+
+    def _wrap(self, module: ModuleType) -> None:
+        for name in ("startTestRun", "startTest", "stopTest", *_OUTCOMES):
+            hooks.wrap(module.TestResult, name, partial(self._note, name))
+
+    def _note(self, name: str, call: Any, result: object, *args: Any, **kwargs: Any) -> Any:
+        if not _inside_a_test() and self._running in (None, result) and not kwargs:
+            if name == "startTestRun":
+                self._events.add("suite", tests=[], stops=False)
+            elif name == "startTest":
+                self._running = result
+                self._events.add("test-start", test=_test_name(args[0]))
+            elif name == "stopTest":
+                self._running = None
+            else:
+                self._outcome(name, args[0], args[-1])
+        return call(result, *args, **kwargs)
+
+    def _outcome(self, name: str, test: Any, last: Any) -> None:
+        if (name == "addSubTest" and last is None) or hasattr(test, "test_case"):
+            return  # a subtest that passed or was skipped
+        error = None
+        if name == "addUnexpectedSuccess":
+            error = _plain_error("Failed", "unexpected success", self._now())
+        elif _OUTCOMES[name] == "failed":
+            error = failures.describe(last[1], self._now())
+        self._events.add("test", test=_test_name(test), outcome=_OUTCOMES[name], error=error)
+
+
+def _test_name(test: Any) -> str:
+    return stacks.storable(test.id().replace("__main__.", ""))

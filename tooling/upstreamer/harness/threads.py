@@ -1,0 +1,57 @@
+"""Whether a process can still do anything by itself. A wrong yes only costs time: say yes."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Collection
+from types import FrameType
+
+from . import stacks
+
+_IDLE_SHARE = 0.1  # of one core; gloo's own polling takes far less
+_GLANCE_SECONDS = 0.2
+
+
+def all_blocked(waiting: Collection[int]) -> bool:
+    """Called from our own thread. `waiting` are the threads known to wait for communication.
+
+    A wait in torch's C++, as in DDP's backward pass, is one that sleeps and is never woken.
+    """
+    known = {each.ident: each for each in threading.enumerate()}
+    unexplained = []
+    for ident, frame in sys._current_frames().items():
+        thread = known.get(ident)
+        if ident == threading.get_ident() or ident in waiting or _is_service(thread, frame):
+            continue
+        if thread is None or not frame.f_globals.get("__name__", "").startswith("torch."):
+            return False
+        unexplained.append(thread.native_id)
+    wakings, used = list(map(_wakings, unexplained)), _used_by_others()
+    time.sleep(_GLANCE_SECONDS)
+    asleep = None not in wakings and wakings == list(map(_wakings, unexplained))
+    return asleep and _used_by_others() - used < _IDLE_SHARE * _GLANCE_SECONDS
+
+
+def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
+    """A daemon that runs only a library's code, such as a progress bar's or a queue's."""
+    if thread is None or not thread.daemon or isinstance(thread, threading.Timer):
+        return False
+    return all(
+        stacks.is_library(each.f_code.co_filename) for each, _ in traceback.walk_stack(frame)
+    )
+
+
+def _used_by_others() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def _wakings(thread: int | None) -> list[str] | None:
+    try:
+        with open(f"/proc/{os.getpid()}/task/{thread}/status") as file:
+            lines = file.read().splitlines()
+    except OSError:
+        return None
+    counts = [line for line in lines if "ctxt_switches" in line]
+    return counts if counts and any(line.startswith("State:\tS") for line in lines) else None

@@ -1,0 +1,125 @@
+"""Each test before and after, over all pairs."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from upstreamer.model.evidence import Case, Cause, Outcome, Side
+from upstreamer.model.wording import counted, name_ranks
+
+Change = Literal["fixed", "regressed", "still-failing", "hidden", "dropped", "new", "same"]
+PASSES: tuple[Outcome, ...] = ("passed", "xpassed")
+_WORST_FIRST: tuple[Outcome, ...] = ("failed", "xfailed", "not-run", "xpassed", "passed", "skipped")
+
+
+@dataclass(frozen=True)
+class Compared:
+    name: str
+    before: Case | None  # its worst outcome in any pair; None if that side does not have it
+    after: Case | None
+    change: Change
+
+
+@dataclass(frozen=True)
+class Group:
+    cause: Cause
+    tests: list[str]
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=_WORST_FIRST.index)
+
+
+def _pooled(sides: Iterable[Side]) -> dict[str, Case]:
+    found: dict[str, Case] = {}
+    for case in (case for side in sides if side.status != "error" for case in side.tests):
+        known = found.setdefault(case.name, case)
+        if worst([known.outcome, case.outcome]) == case.outcome:
+            found[case.name] = case
+    return found
+
+
+def compare(before: Iterable[Side], after: Iterable[Side]) -> list[Compared]:
+    old, new = _pooled(before), _pooled(after)
+    for name in [name for name in old if name not in new and old[name].outcome == "failed"]:
+        # A file or a class that could not be set up stands for the tests in it.
+        start = name.partition("(")[2].removesuffix(")") + "." if name[-1] == ")" else f"{name}::"
+        if inside := [case.outcome for case in new.values() if case.name.startswith(start)]:
+            new[name] = Case(name, worst(inside))
+    return [
+        Compared(name, old.get(name), new.get(name), _change(old.get(name), new.get(name)))
+        for name in {**old, **new}
+    ]
+
+
+def _change(before: Case | None, after: Case | None) -> Change:
+    was, now = before and before.outcome, after and after.outcome
+    if before and was == "failed":
+        at_fault = set(before.cause.ranks if before.cause else ())
+        if after and now in PASSES and not at_fault & set(after.skipped_on):
+            return "fixed"
+        return "still-failing" if now in ("failed", "xfailed") else "hidden"
+    if was in PASSES and now not in PASSES:
+        return "regressed" if now in ("failed", "xfailed") else "dropped"
+    return "new" if before is None else "same"
+
+
+def groups(cases: Iterable[Case | None]) -> list[Group]:
+    """Failures share a cause if one line raised them, or their messages are the same."""
+    found: list[Group] = []
+    known: dict[str, Group] = {}
+    for case in cases:
+        if case and case.cause:
+            keys = [each for each in (case.origin, _telling(case.cause)) if each]
+            group = next((known[key] for key in keys if key in known), None)
+            if group is None:
+                found.append(group := Group(case.cause, []))
+            group.tests.append(case.name)
+            known.update(dict.fromkeys(keys, group))
+    return found
+
+
+def _telling(cause: Cause) -> str:
+    """Nothing for a message that any fault could have."""
+    return cause.message if cause.kind == "exception" and ": " in cause.message else ""
+
+
+def summary(tests: Sequence[Compared]) -> str:
+    """Such as `3 of 6 failed before, all 6 pass after`."""
+    before = _counts([each.before for each in tests], "passed", "failed")
+    after = _counts([each.after for each in tests if not _is_file(each)], "pass", "fail")
+    return f"{before[0]} before{before[1]}, {after[0]} after{after[1]}"
+
+
+def _is_file(test: Compared) -> bool:
+    """One that could not be collected before, and whose own tests are counted after."""
+    return test.name.endswith(".py") and test.change == "fixed"
+
+
+def _counts(cases: Sequence[Case | None], passed: str, failed: str) -> tuple[str, str]:
+    counts = Counter(case.outcome for case in cases if case)
+    total = counts.total()
+    if not total:
+        return "no test ran", ""
+    if counts["failed"]:
+        main = f"{counts['failed']} of {total} {failed}"
+    elif counts["passed"] == total:
+        main = f"all {total} {passed}" if total > 1 else f"1 of 1 {passed}"
+    else:
+        main = f"{counts['passed']} of {total} {passed}"
+    odd = [each for each in _WORST_FIRST if counts[each] and each not in ("passed", "failed")]
+    rest = ", ".join(f"{counts[each]} {each.replace('-', ' ')}" for each in odd)
+    return main, f" ({rest})" if rest else ""
+
+
+def outcome(case: Case | None) -> str:
+    if case is None:
+        return "absent"
+    partly = f", skipped on {name_ranks(case.skipped_on)}" if case.skipped_on else ""
+    return case.outcome.replace("-", " ") + partly
+
+
+def naming(tests: Sequence[Compared]) -> str:
+    more = f" and {counted(len(tests) - 1, 'other test')}" if tests[1:] else ""
+    return f"{tests[0].name}{more}"

@@ -1,0 +1,107 @@
+"""Numbers from the logs, compared between the two sides of each pair."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from upstreamer.model.evidence import Pair, Side
+from upstreamer.model.series import Figure
+from upstreamer.model.wording import counted
+
+Status = Literal["broken", "unknown", "met", "shown"]
+_WORST_FIRST: tuple[Status, ...] = ("broken", "unknown", "met", "shown")
+_SUMMARIES = {"mean": statistics.fmean, "median": statistics.median, "min": min, "max": max}
+_DEMANDS = {"equal": "equal", "at-most": "no higher", "at-least": "no lower", "any": "none"}
+
+
+@dataclass(frozen=True)
+class Measured:
+    name: str
+    demand: str
+    status: Status
+    detail: str
+    before: str | None = None  # the values where the demand is broken, or else the last ones
+    after: str | None = None
+
+
+def number(text: str) -> float:
+    try:
+        return float(text.replace(",", ""))
+    except ValueError:
+        return math.nan
+
+
+def measure(figure: Figure, pairs: Sequence[Pair]) -> Measured:
+    """The worst of the pairs, so that another run erases nothing."""
+    found = [_compare(figure, pair) for pair in reversed(pairs)]
+    return min(found, key=lambda each: _WORST_FIRST.index(each.status))
+
+
+def _demand(figure: Figure) -> str:
+    limits = [f"{figure.atol:g}"] * bool(figure.atol) + [f"{figure.rtol:.3%}"] * bool(figure.rtol)
+    within = " + ".join(each.replace(".000%", "%") for each in limits)
+    taken = "" if figure.take == "each" else f"{figure.take}: "
+    return taken + _DEMANDS[figure.expect] + (f", within {within}" if within else "")
+
+
+def _values(figure: Figure, side: Side) -> dict[int, tuple[str, ...]]:
+    printed = side.figures.get(figure.name, {})
+    chosen = {rank: each for rank, each in printed.items() if figure.rank in (None, rank)}
+    if figure.take == "each":
+        return chosen
+    return {rank: (_summary(figure.take, each),) for rank, each in chosen.items()}
+
+
+def _summary(take: str, printed: tuple[str, ...]) -> str:
+    if take == "last":
+        return printed[-1]
+    values = list(map(number, printed))
+    if not all(map(math.isfinite, values)):
+        return "nan"
+    return f"{_SUMMARIES[take](values):.12g}"  # type: ignore[operator]
+
+
+def _holds(figure: Figure, before: float, after: float) -> bool:
+    """Never for nan or infinity: two runs that both diverged show nothing."""
+    allowed = figure.atol + figure.rtol * abs(before)
+    allowed += allowed * 1e-9  # so that 1.1 is within 0.1 of 1
+    excess = {"at-most": after - before, "at-least": before - after}.get(figure.expect)
+    finite = math.isfinite(before) and math.isfinite(after)
+    return finite and (abs(after - before) if excess is None else excess) <= allowed
+
+
+def _compare(figure: Figure, pair: Pair) -> Measured:
+    old, new = _values(figure, pair.before), _values(figure, pair.after)
+    last = [values[min(values)][-1] if values else None for values in (old, new)]
+
+    def result(status: Status, detail: str, *values: str | None) -> Measured:
+        return Measured(figure.name, _demand(figure), status, detail, *(values or last))
+
+    if figure.expect == "any":
+        return result("shown", "not compared")
+    if not (old and new):
+        sides = "either side" if old == new else f"the {'after' if old else 'before'} side"
+        return result("unknown", f"not found in the output of {sides}")
+    # A side that failed stopped early, so only the values that it got to can be compared.
+    whole = pair.before.status == pair.after.status == "passed"
+    if not whole and figure.take != "each":
+        return result("unknown", f"a side that failed has no {figure.take} to compare")
+    count, largest = 0, 0.0
+    for rank in sorted({*old, *new}):
+        before, after = old.get(rank, ()), new.get(rank, ())
+        for index, texts in enumerate(zip(before, after, strict=False), 1):
+            was, now = map(number, texts)
+            where = f"value {index} on rank {rank}" if before[1:] else f"rank {rank}"
+            if not _holds(figure, was, now):
+                status: Status = "broken" if math.isfinite(was) else "unknown"
+                return result(status, f"{texts[0]} before and {texts[1]} after, at {where}", *texts)
+            count, largest = count + 1, max(largest, abs(now - was))
+        if whole and len(before) != len(after):
+            values = counted(len(before), "value")
+            return result("broken", f"rank {rank} printed {values} before and {len(after)} after")
+    if not count:
+        return result("unknown", "no rank printed it on both sides")
+    apart = f"at most {largest:.3g} apart" if largest else "identical as printed"
+    return result("met", f"{counted(count, 'value')}, {apart}")
