@@ -9,20 +9,28 @@ GITS := $(VENV)/gits
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-gits benchmark lint format setup
+.PHONY: run test test-gits test-launchers benchmark benchmark-launch benchmark-rebase lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
-	$(PYTEST)
+	$(PYTEST) -m 'not launchers'
 
 test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \
 		(PATH="$(abspath $(GITS))/$$each/bin:$$PATH" && git --version && $(PYTEST) $(GIT_TESTS)) || exit; \
 	done
 
-benchmark: $(READY)
+test-launchers: $(READY)
+	$(BIN)/pytest -m launchers
+
+benchmark: benchmark-launch benchmark-rebase
+
+benchmark-launch: $(READY)
+	$(BIN)/python benchmarks/launch.py $(OPTIONS)
+
+benchmark-rebase: $(READY)
 	$(BIN)/python benchmarks/rebase_check.py $(OPTIONS)
 
 lint: $(READY)

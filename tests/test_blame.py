@@ -42,7 +42,9 @@ def test_two_ranks_that_disagree_are_both_named_with_what_each_did(ws):
         assert len({(each["collective"], each["group"]) for each in cause["table"]}) == 2
     description = ws.description()
     assert "The records do not say which of ranks 0, 1 is at fault" in description
-    assert "| 1 | suspect | waits in | `barrier` | `0 [0, 1]` | `2` | `validation/toy/" in description
+    assert (
+        "| 1 | suspect | waits in | `barrier` | `0 [0, 1]` | `2` | `validation/toy/" in description
+    )
 
 
 SLOW = {

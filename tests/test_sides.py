@@ -45,7 +45,7 @@ def test_everything_listens_on_loopback_only(ws, launcher):
         dist.init_process_group("gloo")
         dist.barrier()
         top = next(each for each in psutil.Process().parents() if "supervisor" in each.cmdline())
-        sockets = [each for child in top.children(recursive=True) for each in child.net_connections()]
+        sockets = [each for one in top.children(recursive=True) for each in one.net_connections()]
         listening = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
         assert len(listening) >= 3 and set(listening) == {"127.0.0.1"}, listening
         dist.barrier()

@@ -10,7 +10,6 @@ import unittest
 
 import torch
 import torch.distributed as dist
-
 import toy
 
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -22,13 +22,12 @@ from typing import Any
 from . import failures, flight, hooks
 from .records import JOIN, Activity, Operation, channel
 
-_MARKS = 4096  # more than the Flight Recorder has entries
-
 
 class Comms:
     def __init__(self, started: float, joined: Callable[[int, int], None]) -> None:
         """`joined` gets this process's rank and the world's size, whenever it enters a world."""
         self._started = started
+        self._epoch = time.time() - self.now()
         self._joined = joined
         self.groups: dict[str, tuple[int, ...]] = {}
         self.issued: dict[str, int] = {}  # in groups that are not torch's
@@ -40,7 +39,6 @@ class Comms:
         self._timeouts: dict[str, float] = {}
         self._posted: Counter[str] = Counter()
         self._messages: weakref.WeakKeyDictionary[Any, Operation] = weakref.WeakKeyDictionary()
-        self._marks: dict[str, deque[tuple[int, int]]] = {}
 
     def install(self) -> None:
         hooks.when_imported("torch.distributed.distributed_c10d", self._wrap)
@@ -51,7 +49,7 @@ class Comms:
     def _wrap(self, c10d: ModuleType) -> None:
         hooks.wrap(c10d, "_new_process_group_helper", self._join)
         hooks.wrap(c10d.Work, "wait", self._wait)
-        hooks.wrap(c10d.ProcessGroup, "monitored_barrier", self._counted)
+        hooks.wrap(c10d.ProcessGroup, "monitored_barrier", self._monitored)
         for name in ("send", "recv", "recv_anysource"):
             hooks.wrap(c10d.ProcessGroup, name, partial(self._post, name))
 
@@ -93,7 +91,7 @@ class Comms:
         return f"{name}/{count}" if count > 1 else name
 
     def _post(self, name: str, post: Any, group: Any, *args: Any, **kwargs: Any) -> Any:
-        work = self._counted(post, group, *args, **kwargs)
+        work = post(group, *args, **kwargs)
         with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
             tensors, *peer, tag = args
             if tensors[0].device.type == "cpu":  # the Flight Recorder has the others
@@ -112,22 +110,14 @@ class Comms:
                 )
         return work
 
-    def _counted(self, call: Any, group: Any, *args: Any, **kwargs: Any) -> Any:
-        """Note how far a call that is no collective moves the group's sequence number."""
-        before = _sequence_number(group)
-        result = call(group, *args, **kwargs)
-        if (after := _sequence_number(group)) > before:
-            key = self._group_at(group.group_name)
-            marks = self._marks.setdefault(key, deque([(0, 0)], _MARKS))
-            seq, total = marks[-1]
-            if seq == before:
-                marks.pop()
-            marks.append((after, total + after - before))
-        return result
-
-    def _messages_before(self, group: str, seq: int) -> int:
-        marks = reversed(self._marks.get(group, deque()).copy())
-        return next((total for mark, total in marks if mark < seq), 0)
+    def _monitored(self, barrier: Any, group: Any, *args: Any, **kwargs: Any) -> Any:
+        """It is made of messages in C++, and is meant to time out."""
+        name = self._group_at(group.group_name)
+        key = f"{name} monitored"
+        self.groups[key] = self.groups.get(name, ())
+        count = self.issued[key] = self.issued.get(key, 0) + 1
+        with self.waiting_for(Operation(key, "monitored_barrier", count, self.now(), timeout=0)):
+            return barrier(group, *args, **kwargs)
 
     def _wait(self, wait: Any, work: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs:  # with a timeout of its own, the program expects that it may not end
@@ -148,9 +138,8 @@ class Comms:
     def activity(self) -> tuple[Activity, list[str]]:
         """What the records hold now, and the backends that they name."""
         dumps = _dumps(True)
-        epoch = time.time() - self.now()
         try:
-            found = flight.read(dumps, epoch, self.groups, self._group_at, self._messages_before)
+            found = flight.read(dumps, self._epoch, self.groups, self._group_at)
         except (LookupError, TypeError, ValueError):  # a format that we do not know
             return Activity(answered=False), []
         waits = dict.fromkeys(filter(None, [*self.waiting.values(), self._failed]))
@@ -162,13 +151,6 @@ class Comms:
             wait_error=self._error,
         )
         return found, flight.backends(dumps)
-
-
-def _sequence_number(group: Any) -> int:
-    try:
-        return int(group._get_sequence_number_for_group())
-    except (AttributeError, RuntimeError):
-        return 0
 
 
 def _dumps(with_collectives: bool) -> list[flight.Dump]:

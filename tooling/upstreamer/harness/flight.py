@@ -23,12 +23,10 @@ def read(
     epoch: float,
     groups: dict[str, tuple[int, ...]],
     group_at: Callable[[str, float], str] = lambda name, _at: name,
-    messages_before: Callable[[str, int], int] = lambda _group, _seq: 0,
 ) -> Activity:
     """`epoch` is the launch on the wall clock, and `groups` are those whose members are known.
 
-    A destroyed group's name is used again, and `group_at` tells them apart. gloo counts messages
-    in its sequence numbers without recording them, and `messages_before` says how many.
+    A destroyed group's name is used again, and `group_at` tells them apart.
     """
     groups = dict(groups)
     collectives: dict[tuple[str, int], Operation] = {}
@@ -37,8 +35,6 @@ def read(
     queued = False
     for dump in dumps:
         entries = dump.get("entries", [])
-        whole = bool(entries) and entries[0]["record_id"] == 0  # else its ring has overflowed
-        counted: Counter[str] = Counter()
         for entry, done in zip(entries, _done(entries), strict=True):
             backend, _, name = entry["profiling_name"].partition(":")
             at = round(entry["time_created_ns"] / 1e9 - epoch, 6)
@@ -51,13 +47,10 @@ def read(
                 message = _MESSAGE.fullmatch(name)
                 if done or not message or int(message[2]) >= len(groups.get(group, ())):
                     continue
-                # Unfinished ones are matched among themselves, which survives an overflow.
+                # Unfinished ones are matched among themselves, since old entries are lost.
                 name, peer = message[1], groups[group][int(message[2])]
                 posted[channel(group, name, peer, 0)] += 1
                 seq = posted[channel(group, name, peer, 0)]
-            elif backend == "gloo":
-                counted[group] += 1
-                seq = counted[group] if whole else seq - messages_before(group, seq)
             operation = Operation(
                 group=group,
                 name=name,

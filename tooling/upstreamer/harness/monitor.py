@@ -161,13 +161,13 @@ class Monitor:
         found: dict[int, Activity] = {}  # by pid
         if roster.running or roster.failed_at is not None or tests_failed:
             pids = {pid: pid for pid in [*speakers.values(), *inner.values()]}
-            found = self._with_stacks(self._ask(pids, pids, 0.6))
+            found = self._ask(pids, pids, 0.6)
         self._listen(0)
         alive = {pid for pid in inner.values() if reaper.is_alive(pid)}
         reaper.send(self._parents.launched(), signal.SIGSTOP)
         self._output.read(0)
+        found = self._with_stacks(found)
         reaper.kill_all(self._parents.launched)
-        self._output.read(0)
         self._parents.check()
 
         ranks = []
@@ -194,6 +194,7 @@ class Monitor:
         """A process that holds the GIL cannot answer, but faulthandler can still say where."""
         silent = [pid for pid, activity in found.items() if not activity.answered]
         reaper.send(silent, STACK_SIGNAL)
+        reaper.send(silent, signal.SIGCONT)
         time.sleep(0.2 if silent else 0)
         roots = [self._launch["side"]["tree"], self._job["workspace"]]
         for pid in silent:

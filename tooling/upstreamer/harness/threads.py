@@ -1,5 +1,6 @@
 """Whether a process can still do anything by itself. A wrong yes only costs time: say yes."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -10,7 +11,7 @@ from types import FrameType
 
 from . import stacks
 
-_IDLE_SHARE = 0.1  # of one core; gloo's own polling takes far less
+_IDLE_SHARE = 0.3  # of a core, for one thread; gloo's polling takes less, and a transfer more
 _GLANCE_SECONDS = 0.2
 
 
@@ -27,11 +28,13 @@ def all_blocked(waiting: Collection[int]) -> bool:
             continue
         if thread is None or not frame.f_globals.get("__name__", "").startswith("torch."):
             return False
-        unexplained.append(thread.native_id)
-    wakings, used = list(map(_wakings, unexplained)), _used_by_others()
+        # After a fork, the main thread's own `native_id` is still its parent's.
+        unexplained.append(os.getpid() if thread is threading.main_thread() else thread.native_id)
+    wakings, used = list(map(_wakings, unexplained)), _seconds_used()
     time.sleep(_GLANCE_SECONDS)
     asleep = None not in wakings and wakings == list(map(_wakings, unexplained))
-    return asleep and _used_by_others() - used < _IDLE_SHARE * _GLANCE_SECONDS
+    busiest = max((now - used.get(name, 0) for name, now in _seconds_used().items()), default=0)
+    return asleep and busiest < _IDLE_SHARE * _GLANCE_SECONDS
 
 
 def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
@@ -43,13 +46,19 @@ def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
     )
 
 
-def _used_by_others() -> float:
-    return time.process_time() - time.thread_time()
+def _seconds_used() -> dict[str, float]:
+    """By each of the other threads."""
+    found = {}
+    for name in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{name}/stat", "rb") as file:
+            ticks = file.read().rpartition(b")")[2].split()[11:13]
+            found[name] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return found
 
 
 def _wakings(thread: int | None) -> list[str] | None:
     try:
-        with open(f"/proc/{os.getpid()}/task/{thread}/status") as file:
+        with open(f"/proc/self/task/{thread}/status") as file:
             lines = file.read().splitlines()
     except OSError:
         return None
