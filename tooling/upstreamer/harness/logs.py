@@ -93,7 +93,7 @@ class Search:
 
     def add(self, data: bytes) -> None:
         data = self._partial + data
-        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # a last CR may be half a CRLF
         self._partial = _ends(data[end:])
         if last := data[-400:].strip():
             self.last_line = _text(last.splitlines()[-1])

@@ -29,7 +29,8 @@ Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
 ContextWidth = Annotated[int, Meta(ge=1, le=1000)]
 MOST_RANKS, MOST_REPEATS = 65536, 100_000
-_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d*)?(?:[eE][-+]?\d+)?"
+_NUMBER = rf"[-+]?(?:{_DIGITS}|(?i:nan|inf)\b)"
 
 
 def _check_regex(key: str, pattern: str) -> re.Pattern[str]:

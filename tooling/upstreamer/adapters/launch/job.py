@@ -21,7 +21,9 @@ from upstreamer.model.evidence import SIDES
 from upstreamer.model.series import Launcher, Validation
 
 _OUR_PACKAGE = str(Path(BOOT).parents[1])
-_IMPORTS_DYNAMO = re.compile(rb"^[^#\n]*(torch\.optim\.|torch\.compile\b|DistributedDataParallel\()", re.M)
+_IMPORTS_DYNAMO = re.compile(
+    rb"^[^#\n]*(torch\.optim\.|torch\.compile\b|DistributedDataParallel\()", re.M
+)
 
 
 @dataclass(frozen=True)

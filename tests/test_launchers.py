@@ -1,0 +1,63 @@
+"""The contract: forked ranks and torchrun's give the same verdicts and the same causes."""
+
+import pytest
+
+from faults import FAULTS, STALLS, misjudged, run_faults
+from support import GLOO, blamed, write
+
+LAUNCHERS = ("fork", "torchrun")
+slow = pytest.mark.launchers
+
+
+def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):
+    body = """
+        print(WARM)
+        if RANK == 1 and not toy.FIXED:
+            raise ValueError("the bug")
+        dist.barrier()
+        dist.destroy_process_group()
+    """
+    ws.add_validation(body, prelude=f"WARM = 'torch' in sys.modules\n{GLOO}")
+    for launcher in LAUNCHERS:
+        validation = ws.ok("validate", "--launcher", launcher).validation
+        assert blamed(validation["before"]) == ("exception", [1], "ValueError: the bug")
+        with open(validation["after"]["logs"][0]) as log:
+            assert log.read().endswith(f"{launcher == 'fork'}\n")
+    assert validation["deviations"] == ["ran with --launcher torchrun, where the series has fork"]
+
+
+@slow
+@pytest.mark.parametrize(("launcher", "seed"), [("fork", 1), ("fork", 2), ("torchrun", 0)])
+def test_every_fault_has_the_same_cause(ws, launcher, seed, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED")
+    names = [*(name for name in FAULTS if name not in STALLS), *STALLS]
+    found = run_faults(ws, names, "--launcher", launcher, seed=seed * len(names) + seed, stall=4)
+    assert misjudged(found) == {}
+
+
+PROGRAMS = {
+    "script": {"script": "validation/toy/test_it.py"},
+    "pytest": {"pytest": ["validation/toy/test_it.py"]},
+    "pytest once": {"pytest": ["validation/toy/test_it.py"], "once": True},
+    "command": {"command": ["python", "validation/toy/test_it.py"]},
+}
+VERDICTS = {
+    "fixed": ("toy.FIXED", "proof"),
+    "regressed": ("not toy.FIXED", "proof"),
+    "not-reproduced": ("True", "proof"),
+    "still-failing": ("False", "proof"),
+    "holds": ("True", "guard"),
+    "inconclusive": ("toy.FIXED", "guard"),
+}
+
+
+@slow
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_every_verdict_is_the_same(ws, program, launcher):
+    source = "import os, toy\ndef test_it(): assert eval(os.environ['CHECK'])\n"
+    write(ws.root, {"validation/toy/test_it.py": source + "__name__ == '__main__' and test_it()\n"})
+    for name, (check, role) in VERDICTS.items():
+        ws.add_table(name, env={"CHECK": check}, role=role, **PROGRAMS[program])
+    verdicts = ws.run("validate", "--launcher", launcher).verdicts
+    assert verdicts == {name: name for name in VERDICTS}
