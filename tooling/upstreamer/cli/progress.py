@@ -50,7 +50,7 @@ class RankDisplay:
             self._redraw(lines_of(ranks))
         elif time.monotonic() > self._due and (lines := lines_of(ranks)) != self._shown:
             for line in lines:
-                if line not in self._shown:
+                if line not in self._shown and not line.endswith(": running"):
                     self._say(line)
             self._shown, self._due = lines, time.monotonic() + _LATER_SECONDS
 

@@ -21,7 +21,7 @@ state = "active"
 patches = []
 
 # Keys for the whole series, such as what to install, go here. Below them, add one table for
-# each validation: it needs a name, a script and a number of ranks.
+# each validation: it needs a name, a number of ranks, and a script, pytest or command.
 """
 
 
