@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import stand_in
+from support import stand_in, write
 from upstreamer.adapters import hardware
 
 GPUS = "NVIDIA L4, 580.1, GPU-aa11\nNVIDIA H100, 580.1, GPU-ab22\nNVIDIA H100, 580.1, GPU-cc33"
@@ -101,3 +101,32 @@ def test_an_override_cannot_hide_a_failure_with_the_series_own_settings(ws):
 )
 def test_a_bad_override_is_refused(empty, options, cause):
     assert cause in empty.fails(2, "validate", *options)
+
+
+# What torch says of two GPUs. It shows our part only: that we ask, record and bind.
+TORCH_WITH_GPUS = """
+import torch, torch.cuda.nccl
+torch.version.cuda = "13.0"
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
+torch.cuda.get_device_name, torch.cuda.nccl.version = "NVIDIA H100 #{}".format, lambda: (2, 28, 9)
+torch._C._cuda_setDevice = lambda index: print("bound to", index)
+"""
+
+
+def test_a_cuda_run_binds_when_cuda_starts_and_records_the_versions(ws, monkeypatch, tmp_path):
+    stand_in(monkeypatch, tmp_path, "nvidia-smi", f"echo '{GPUS}'")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1,0")
+    write(tmp_path, {"site/sitecustomize.py": TORCH_WITH_GPUS})
+    body = """
+        print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
+        torch.cuda._queued_calls[-1][0]()
+        torch.cuda.is_initialized = lambda: True
+        assert toy.FIXED
+    """
+    keys = {"device": "cuda", "launcher": "fork", "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    validation = ws.validate(body, prelude="import toy, torch", **keys).validation
+    logs = [Path(each).read_text() for each in validation["after"]["logs"]]
+    assert logs == ["sees 2,1\nbound to 0\n", "sees 2,1\nbound to 1\n"]
+    description = ws.description()
+    assert "1 x NVIDIA H100 #0, 1 x NVIDIA H100 #1;" in description
+    assert "CUDA 13.0, NCCL 2.28.9, driver 580.1." in description

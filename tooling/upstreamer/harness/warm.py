@@ -147,7 +147,7 @@ def _host(launch: Launch, listener: socket.socket, port: int, then_torchrun: boo
 
 
 def _describe_cuda(ranks: int) -> tuple[list[str], dict[str, str]]:
-    import torch
+    import torch.cuda.nccl
 
     if not torch.cuda.is_available():
         return [], {}
