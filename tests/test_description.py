@@ -111,3 +111,10 @@ def test_local_paths_are_removed_and_other_slashes_stay(text, expected):
 def test_a_script_keeps_what_only_looks_like_a_local_path(tmp_path):
     script = "#!/usr/bin/env python\nget('/v1/chat/completions', '{}/data.bin')"
     assert without_local_paths(script.format(tmp_path), {}) == script.format("...")
+
+
+def test_stand_ins_are_disclosed_and_are_no_input(ws):
+    ws.validate(ranks=1)
+    with ws.toml.open("a") as file:
+        file.write('stand_ins = ["The kernel is\\nPython code."]\n')
+    assert "- Stand-in, not the real thing: The kernel is Python code.\n" in ws.description()

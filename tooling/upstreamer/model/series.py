@@ -143,6 +143,7 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
     setup: tuple[str, ...] = ()
     tests_from_patch: tuple[str, ...] = ()
     shows: str = ""
+    stand_ins: tuple[str, ...] = ()
     repeat: Annotated[int, Meta(ge=1, le=MOST_REPEATS)] = 1
     launcher: Launcher | None = None
     end_deadlocks: bool = True
