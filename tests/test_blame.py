@@ -123,6 +123,27 @@ def test_a_deadlock_is_left_to_reach_a_limit_where_that_is_asked_for(ws, keys, m
     assert (validation["verdict"], validation["before"]["cause"]["message"]) == ("fixed", message)
 
 
+def test_a_python_class_can_inherit_what_the_harness_wraps(ws):
+    body = """
+        class Work(dist.Work):
+            def wait(self, timeout):
+                return super().wait(timeout)
+
+        class Group(dist.ProcessGroup):
+            pass
+
+        for call, text in [
+            (lambda: Work().wait(datetime.timedelta(milliseconds=1)), "timed out"),
+            (lambda: Group(0, 2).send([torch.ones(1)], 1, 0), "No backend"),
+        ]:
+            with unittest.TestCase().assertRaisesRegex(RuntimeError, text):
+                call()
+    """
+    prelude = f"import datetime, unittest\n{GLOO}"
+    validation = ws.validate(body, prelude=prelude, role="guard", ranks=1).validation
+    assert validation["verdict"] == "holds", validation["after"]["cause"]
+
+
 def test_torch_compile_does_not_see_the_harness(ws):
     body = """
         seen = []

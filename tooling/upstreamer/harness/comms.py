@@ -48,10 +48,10 @@ class Comms:
 
     def _wrap(self, c10d: ModuleType) -> None:
         hooks.wrap(c10d, "_new_process_group_helper", self._join)
-        hooks.wrap(c10d.Work, "wait", self._wait)
+        hooks.wrap_virtual(c10d.Work, "wait", self._wait)
         hooks.wrap(c10d.ProcessGroup, "monitored_barrier", self._monitored)
         for name in ("send", "recv", "recv_anysource"):
-            hooks.wrap(c10d.ProcessGroup, name, partial(self._post, name))
+            hooks.wrap_virtual(c10d.ProcessGroup, name, partial(self._post, name))
 
     @contextlib.contextmanager
     def waiting_for(self, operation: Operation | None) -> Iterator[None]:

@@ -71,6 +71,23 @@ def wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, functools.wraps(original)(wrapper))
 
 
+def wrap_virtual(owner: type, name: str, around: Callable[..., Any]) -> None:
+    """`wrap` for a virtual C++ method, which Python classes may inherit.
+
+    For those, pybind11 takes the wrapper for an override, and would call it again without end.
+    It does not if the call comes from a function with the method's name and the same `self`.
+    """
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    def inherited(self: object, *args: Any, **kwargs: Any) -> Any:
+        return original(self, *args, **kwargs)
+
+    inherited.__code__ = inherited.__code__.replace(co_name=name)
+    wrap(owner, name, lambda _original, /, *args, **kwargs: around(inherited, *args, **kwargs))
+
+
 def _never_compile(code: CodeType) -> None:
     """After a graph break, torch.compile would go on to trace this code and all that it calls."""
     frames = sys.modules.get("torch._C._dynamo.eval_frame")
