@@ -8,6 +8,7 @@ FAULTS = {
     "segfault": ("signal", "killed by SIGSEGV"),
     "early_exit": ("early-exit", "early exit with code 0"),
     "skipped": ("hang", "different collectives"),
+    "idle_pool": ("hang", "different collectives"),
     "order": ("hang", "they wait for each other"),
     "smaller": ("mismatch", "Float[32]"),
     "larger": ("mismatch", "Float[128]"),

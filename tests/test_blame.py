@@ -57,6 +57,16 @@ SLOW = {
         dist.barrier()
         work.wait() if RANK else dist.barrier(other)
     """,
+    "a wait for the store beside such a collective": """
+        from torch.distributed.elastic.utils.store import barrier
+        other = dist.new_group()
+        if RANK:
+            work = dist.barrier(other, async_op=True)
+            with contextlib.suppress(RuntimeError):
+                barrier(dist.distributed_c10d._get_default_store(), 2, "key", 3)
+        dist.barrier()
+        work.wait() if RANK else dist.barrier(other)
+    """,
     "a thread that sends late": """
         late = lambda: (time.sleep(3), dist.send(torch.ones(1), 1 - RANK))
         thread = threading.Thread(target=late, daemon=True)

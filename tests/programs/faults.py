@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -64,6 +65,12 @@ def gil():
 def skipped():
     if not GUILTY:
         total()
+
+
+def idle_pool():
+    with ThreadPoolExecutor() as pool:
+        pool.submit(int).result()
+        skipped()
 
 
 def order():

@@ -13,6 +13,17 @@ from . import stacks
 
 _IDLE_SHARE = 0.3  # of a core, for one thread; gloo's polling takes less, and a transfer more
 _GLANCE_SECONDS = 0.2
+# These wait for collectives in C++. Elsewhere torch waits for stores, files and any future.
+_WAIT_UNSEEN = (
+    "torch._ops",
+    "torch._tensor",
+    "torch.autograd",
+    "torch.distributed._functional_collectives",
+    "torch.distributed.distributed_c10d",
+    "torch.distributed.tensor",
+    "torch.distributed.utils",
+    "torch.nn.parallel",
+)
 
 
 def all_blocked(waiting: Collection[int]) -> bool:
@@ -26,7 +37,7 @@ def all_blocked(waiting: Collection[int]) -> bool:
         thread = known.get(ident)
         if ident == threading.get_ident() or ident in waiting or _is_service(thread, frame):
             continue
-        if thread is None or not frame.f_globals.get("__name__", "").startswith("torch."):
+        if thread is None or not _depends_on_others(frame):
             return False
         # After a fork, the main thread's own `native_id` is still its parent's.
         unexplained.append(os.getpid() if thread is threading.main_thread() else thread.native_id)
@@ -35,6 +46,13 @@ def all_blocked(waiting: Collection[int]) -> bool:
     asleep = None not in wakings and wakings == list(map(_wakings, unexplained))
     busiest = max((now - used.get(name, 0) for name, now in _seconds_used().items()), default=0)
     return asleep and busiest < _IDLE_SHARE * _GLANCE_SECONDS
+
+
+def _depends_on_others(frame: FrameType) -> bool:
+    """Whether, asleep here, it waits for a collective, or for work from another thread."""
+    module = frame.f_globals.get("__name__", "")
+    idle = (module, frame.f_code.co_name) == ("concurrent.futures.thread", "_worker")
+    return idle or module.startswith(_WAIT_UNSEEN)
 
 
 def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
