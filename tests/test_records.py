@@ -108,6 +108,23 @@ def test_a_rank_that_skips_its_subgroups_collective_is_outvoted_there():
     assert find_cause(ranks, "stalled for 60 s").ranks == (37,)
 
 
+def test_a_rank_that_is_held_up_in_a_cycle_is_not_outvoted_with_the_culprit():
+    """Rank 4 skips what it shares with rank 0, for which ranks 1 to 3 then wait."""
+    groups = {"0": tuple(range(8)), "dp": (0, 4), "tp": (0, 1, 2, 3)}
+    ranks = [
+        Rank(
+            rank=rank,
+            exit_code=None,
+            seconds=5,
+            activity=blocked(Operation(group, "barrier", 1), groups=groups, waiting=True),
+        )
+        for rank, group in enumerate(["dp", *["tp"] * 3, *["0"] * 4])
+    ]
+    cause = find_cause(ranks, "deadlock")
+    assert cause.undecided
+    assert 4 in cause.ranks
+
+
 def test_half_against_half_is_not_decided():
     cause = find_cause(nccl(lambda rank: [stuck(size=1 + rank % 2)]), "stalled for 60 s")
     assert (cause.ranks, cause.undecided) == (tuple(WORLD), True)

@@ -108,6 +108,10 @@ def of_cycle(edges: Mapping[int, tuple[Operation, set[int]]], ranks: Activities)
         camps = _camps({rank: (each.name, each.peer) for rank, each in doing.items()})
         detail = f"they wait for each other: {_each_in(camps, doing)}"
         return Suspects(tuple(sorted(cycle)), detail, undecided=True)
+    # Only those at odds with the largest camp are outvoted: others may just be held up by them.
+    most, rest = set(camps[0]), cycle - set(camps[0])
+    if not all(each in edges[camps[0][0]][1] and edges[each][1] & most for each in rest):
+        return Suspects(tuple(sorted(cycle)), detail, undecided=True)
     return _vote(camps, detail)
 
 
