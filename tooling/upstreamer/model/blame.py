@@ -138,7 +138,8 @@ def _with_the_others(cause: Cause, ranks: Sequence[Rank]) -> Cause:
         if rank.activity and rank.activity.logged and cause.kind != "exception":
             cause = _adding(cause, f"rank {rank.rank} had caught {rank.activity.logged[:500]}")
     if silent := [rank.rank for rank in named if rank.activity and not rank.activity.answered]:
-        cause = _adding(cause, f"{name_ranks(silent)} did not answer, as when the GIL is held")
+        why = "as when the GIL is held or the process is stopped"
+        cause = _adding(cause, f"{name_ranks(silent)} did not answer, {why}")
     shown = cause.kind in ("hang", "mismatch", "early-exit")
     return replace(
         cause,

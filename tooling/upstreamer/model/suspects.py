@@ -83,7 +83,10 @@ def of_absence(roots: Sequence[int], edges: Mapping[int, tuple[Operation, set[in
     camps = _camps({rank: place_operation(each) for rank, each in doing.items()})
     # A receive from any rank does not say which of them should have sent.
     vague = len(roots) > 1 and any(each.is_message and each.peer is None for each in doing.values())
-    detail = f"{name_ranks(roots)} never came to {_each_in(camps, doing)}"
+    places = (
+        f"{place_operation(doing[camp[0]])}, where {name_ranks(camp)} waited" for camp in camps
+    )
+    detail = f"{name_ranks(roots)} never came to {'; or to '.join(places)}"
     return Suspects(tuple(roots), detail, vague)
 
 
