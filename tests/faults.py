@@ -20,11 +20,13 @@ FAULTS = {
     "skipped_group": ("hang", "the making of group 1"),
     "extra": ("mismatch", "most ranks never made"),
     "backward": ("hang", "different collectives"),
+    "late": ("hang", "never came to all_reduce"),
+    "limited_wait": ("hang", "or to"),
     "sleep": ("hang", "stalled"),
     "deaf": ("hang", "stalled"),
     "gil": ("hang", "GIL"),
 }
-STALLS = ["sleep", "deaf", "gil"]
+STALLS = ["sleep", "deaf", "gil", "limited_wait"]
 
 
 def run_faults(ws, names, *options, ranks=4, seed=0, **keys):

@@ -8,6 +8,7 @@ import time
 import traceback
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -47,6 +48,21 @@ def sleep():
     if GUILTY:
         time.sleep(600)
     total()
+
+
+def limited_wait():
+    if GUILTY:
+        time.sleep(600)
+    if RANK == (SEED + 1) % WORLD and not toy.FIXED:
+        dist.irecv(torch.ones(1), SEED % WORLD).wait(timedelta(seconds=600))
+
+
+def late():
+    group = dist.new_group()
+    if not toy.FIXED:
+        group.set_timeout(timedelta(seconds=0.3))
+    time.sleep(2 * GUILTY)
+    total(group)
 
 
 def deaf():

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,8 @@ from typing import Any
 
 from . import failures, flight, hooks
 from .records import JOIN, Activity, Operation, channel
+
+_MESSAGES_KEPT = 16
 
 
 class Comms:
@@ -32,7 +34,9 @@ class Comms:
         self.groups: dict[str, tuple[int, ...]] = {}
         self.issued: dict[str, int] = {}  # in groups that are not torch's
         self.waiting: dict[int, Operation | None] = {}  # by thread; None for some collective
+        self.limited: set[int] = set()  # those of the threads that will give up
         self.messages_done = 0
+        self._delivered: deque[Operation] = deque(maxlen=_MESSAGES_KEPT)
         self._failed: Operation | None = None
         self._error = ""
         self._made: dict[str, list[float]] = {}
@@ -54,8 +58,11 @@ class Comms:
             hooks.wrap_virtual(c10d.ProcessGroup, name, partial(self._post, name))
 
     @contextlib.contextmanager
-    def waiting_for(self, operation: Operation | None) -> Iterator[None]:
+    def waiting_for(self, operation: Operation | None, limited: bool = False) -> Iterator[None]:
+        """A wait that is `limited` has a timeout of its own: the program expects it may not end."""
         thread = threading.get_ident()
+        if limited:
+            self.limited.add(thread)
         self.waiting[thread] = operation
         self._failed, self._error = None, ""
         try:
@@ -65,6 +72,7 @@ class Comms:
             raise
         finally:
             self.waiting.pop(thread, None)
+            self.limited.discard(thread)
 
     def _join(self, make: Any, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(make).bind(*args, **kwargs).arguments
@@ -103,6 +111,7 @@ class Comms:
                     key,
                     name[:4],
                     self._posted[line],
+                    self.now(),
                     sizes=(tuple(tensors[0].shape),),
                     peer=other,
                     tag=tag,
@@ -120,12 +129,12 @@ class Comms:
             return barrier(group, *args, **kwargs)
 
     def _wait(self, wait: Any, work: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs:  # with a timeout of its own, the program expects that it may not end
-            return wait(work, *args, **kwargs)
         message = self._messages.pop(work, None)
-        with self.waiting_for(message and replace(message, at=self.now())):
-            result = wait(work)
-        self.messages_done += message is not None
+        with self.waiting_for(message and replace(message, at=self.now()), bool(args or kwargs)):
+            result = wait(work, *args, **kwargs)
+        if message:
+            self.messages_done += 1
+            self._delivered.append(message)
         return result
 
     def progress(self) -> tuple[int, bool]:
@@ -143,11 +152,13 @@ class Comms:
         except (LookupError, TypeError, ValueError):  # a format that we do not know
             return Activity(answered=False), []
         waits = dict.fromkeys(filter(None, [*self.waiting.values(), self._failed]))
+        delivered = [replace(each, done=True) for each in self._delivered.copy()]
+        operations = sorted([*found.operations, *delivered], key=lambda each: each.at)
         found = replace(
             found,
             issued={**found.issued, **self.issued},
             posted={**found.posted, **self._posted},
-            operations=(*found.operations, *waits),
+            operations=(*operations, *waits),
             wait_error=self._error,
         )
         return found, flight.backends(dumps)

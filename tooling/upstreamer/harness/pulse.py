@@ -89,7 +89,8 @@ class Pulse:
             return []
         with self._lock:
             before = self._comms.progress()
-            blocked = not final and before[1] and threads.all_blocked(self._comms.waiting)
+            unlimited = set(self._comms.waiting) - self._comms.limited
+            blocked = not final and before[1] and threads.all_blocked(unlimited)
             activity, backends = self._comms.activity()
             frames = stacks.of_thread(sys._current_frames().get(self._main))
             handled: Any = sys._current_exceptions().get(self._main)

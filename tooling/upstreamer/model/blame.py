@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from upstreamer.harness import waits
 from upstreamer.harness.protocol import TIMEOUT
+from upstreamer.harness.records import Operation
 from upstreamer.harness.waits import Activities
 from upstreamer.model import endings, suspects
 from upstreamer.model.evidence import Cause, Part, Position, Rank
@@ -53,7 +54,7 @@ def _no_own_failure(ranks: Sequence[Rank], hang: str | None) -> Cause:
     failed = sorted(filter(endings.failed, ranks), key=endings.failed_at)
     running = list(filter(endings.running, ranks))
     if waited := list(filter(endings.gave_up_waiting, failed)):
-        among, message = [*waited, *running], f"hang: {endings.message(waited[0])}"
+        among, message = list(ranks), f"hang: {endings.message(waited[0])}"
     elif not failed:
         among, message = running, f"hang: {hang}"
     elif left := [rank for rank in ranks if rank.passed and not endings.is_victim(rank)]:
@@ -92,7 +93,9 @@ def _mismatch(cause: Cause, step: Step, records: Activities) -> Cause:
 
 
 def _by_waits(cause: Cause, ranks: Sequence[Rank], records: Activities, hang: str | None) -> Cause:
-    waiting = {rank.rank: endings.waits_in(rank) for rank in ranks}
+    if gave_up := [endings.failed_at(rank) for rank in ranks if endings.gave_up_waiting(rank)]:
+        records = {rank: suspects.as_of(min(gave_up), each) for rank, each in records.items()}
+    waiting = _waiting(ranks, records, bool(gave_up))
     edges = suspects.awaited(waiting, records)
     ages = [rank.seconds - edges[rank.rank][0].at for rank in ranks if rank.rank in edges]
     if not ages:
@@ -117,6 +120,33 @@ def _by_waits(cause: Cause, ranks: Sequence[Rank], records: Activities, hang: st
         return _naming(cause, suspects.of_absence(_numbers(roots), edges))
     cycle = suspects.of_cycle(edges, records)
     return _naming(cause, cycle) if cycle else cause
+
+
+def _waiting(
+    ranks: Sequence[Rank], records: Activities, rewound: bool
+) -> dict[int, list[Operation]]:
+    """What each rank waited in at the time of the records, which a timeout has `rewound`."""
+    waiting: dict[int, list[Operation]] = {rank.rank: [] for rank in ranks}
+    pending: dict[int, list[Operation]] = {}
+    for rank in (each for each in ranks if each.rank in records):
+        then = records[rank.rank].operations
+        begun = waits.unfinished(records[rank.rank])
+        if rewound and not endings.gave_up_waiting(rank):  # it may have gone on since
+            held = [each for each in [*begun, *then[-1:]] if waits.absent(rank.rank, each, records)]
+            found = [each for each in endings.waits_in(rank) if each in begun or each in held]
+            begun = held
+        else:
+            found = endings.waits_in(rank)
+        if found:
+            waiting[rank.rank] = found
+        elif not rank.passed:
+            pending[rank.rank] = [each for each in begun if waits.absent(rank.rank, each, records)]
+    # One that polls, or waits for a future, is as held up by an idle rank as one that blocks.
+    idle = {rank for rank, operations in pending.items() if not operations}
+    for rank, (operation, missing) in suspects.awaited(pending, records).items():
+        if missing & idle:
+            waiting[rank] = [operation]
+    return waiting
 
 
 def _with_handled(cause: Cause, ranks: Sequence[Rank]) -> Cause:

@@ -69,7 +69,8 @@ def waits_in(rank: Rank) -> list[Operation]:
     if activity is None:
         return []
     if is_victim(rank):  # gloo retires a collective that fails
-        return waits.unfinished(activity) or list(activity.operations[-1:])
+        last = [each for each in activity.operations[-1:] if not each.is_message]
+        return waits.unfinished(activity) or last
     waiting = running(rank) and (activity.waiting or activity.queued)
     return waits.unfinished(activity) if waiting else []
 

@@ -4,11 +4,11 @@ A strict majority decides a disagreement. Without one, all sides of it are named
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from upstreamer.harness import waits
-from upstreamer.harness.records import Operation
+from upstreamer.harness.records import Activity, Operation, channel
 from upstreamer.harness.waits import Activities
 from upstreamer.model.wording import name_ranks, place_operation
 
@@ -64,6 +64,18 @@ def differing(step: Step) -> str:
 def of_mismatch(step: Step, ranks: Activities) -> Suspects:
     camps = _camps({rank: waits.signature(each, ranks[rank].queued) for rank, each in step.items()})
     return _vote(camps, f"{differing(step)}: {_each_in(reversed(camps), step)}")
+
+
+def as_of(time: float, activity: Activity) -> Activity:
+    """Without what was begun later: a rank that came after a timeout was absent."""
+    issued, posted = dict(activity.issued), dict(activity.posted)
+    for each in activity.operations:
+        if each.at > time:
+            line = channel(each.group, each.name, each.peer, each.tag)
+            counts, key = (posted, line) if each.is_message else (issued, each.group)
+            counts[key] = min(counts.get(key, 0), each.seq - 1)
+    before = tuple(each for each in activity.operations if each.at <= time)
+    return replace(activity, issued=issued, posted=posted, operations=before)
 
 
 def awaited(waiting: Waits, ranks: Activities) -> dict[int, tuple[Operation, set[int]]]:
