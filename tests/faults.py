@@ -7,6 +7,8 @@ FAULTS = {
     "exception": ("exception", "ValueError: the bug"),
     "segfault": ("signal", "killed by SIGSEGV"),
     "early_exit": ("early-exit", "early exit with code 0"),
+    "peers_exit": ("early-exit", "early exit with code 0"),
+    "peers_assert": ("signal", "killed by SIGSEGV"),
     "skipped": ("hang", "different collectives"),
     "idle_pool": ("hang", "different collectives"),
     "order": ("hang", "they wait for each other"),

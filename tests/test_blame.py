@@ -35,7 +35,11 @@ def test_a_stuck_rank_is_named_with_its_line_and_the_others_are_waiting(ws):
 
 
 def test_two_ranks_that_disagree_are_both_named_with_what_each_did(ws):
-    found = run_faults(ws, ["missing_send", "smaller", "order", "skipped"], ranks=2)
+    found = run_faults(
+        ws, ["missing_send", "smaller", "order", "longer_message", "skipped"], ranks=2, seed=5
+    )
+    _, aborted = found.pop("longer_message")
+    assert [aborted["before"]["cause"][key] for key in ("ranks", "undecided")] == [[0, 1], True]
     for _, pair in found.values():
         cause = pair["before"]["cause"]
         assert (cause["ranks"], cause["undecided"]) == ([0, 1], True)

@@ -1,5 +1,6 @@
 """One rank goes wrong without the fix. The pair's seed picks the fault, and the culprit."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -44,6 +45,28 @@ def early_exit():
     total()
 
 
+def peers_exit():
+    try:
+        early_exit()
+    except RuntimeError:
+        os._exit(1)
+
+
+def peers_assert():
+    summed = False
+    with contextlib.suppress(RuntimeError):
+        segfault()
+        summed = True
+    assert summed
+
+
+def longer_message():
+    if RANK == SEED % WORLD:
+        dist.send(torch.ones(8 if GUILTY else 4), (RANK + 1) % WORLD)
+    elif RANK == (SEED + 1) % WORLD:
+        dist.recv(torch.ones(4), SEED % WORLD)
+
+
 def sleep():
     if GUILTY:
         time.sleep(600)
@@ -60,7 +83,7 @@ def limited_wait():
 def late():
     group = dist.new_group()
     if not toy.FIXED:
-        group.set_timeout(timedelta(seconds=0.3))
+        group.set_timeout(timedelta(seconds=0.8))
     time.sleep(2 * GUILTY)
     total(group)
 

@@ -39,6 +39,7 @@ class Comms:
         self._delivered: deque[Operation] = deque(maxlen=_MESSAGES_KEPT)
         self._failed: Operation | None = None
         self._error = ""
+        self.on_failure: Callable[[], object] = lambda: None  # of a wait, and on recovery from it
         self._made: dict[str, list[float]] = {}
         self._timeouts: dict[str, float] = {}
         self._posted: Counter[str] = Counter()
@@ -64,11 +65,15 @@ class Comms:
         if limited:
             self.limited.add(thread)
         self.waiting[thread] = operation
-        self._failed, self._error = None, ""
+        recovered, self._failed, self._error = self._error, None, ""
         try:
+            if recovered and not limited:
+                self.on_failure()
             yield
         except Exception as error:
             self._failed, self._error = operation, failures.text_of(error)
+            if not limited:
+                self.on_failure()
             raise
         finally:
             self.waiting.pop(thread, None)

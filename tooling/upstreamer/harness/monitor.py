@@ -147,9 +147,11 @@ class Monitor:
         found = {}
         for rank, pid in cast.items():
             state = self._read("state", pid)
+            if not state or state["question"] not in (0, number):  # its last word, or its answer
+                state = self._read("failure", pid)
             if pid in silent:
                 found[rank] = Activity(answered=False)
-            elif state and state["question"] in (0, number):  # its last word, or its answer
+            elif state:
                 found[rank] = read_activity(state["activity"])
         return found
 

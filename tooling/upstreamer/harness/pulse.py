@@ -32,6 +32,7 @@ class Pulse:
         self._launch, self._events, self._comms, self._imports = launch, events, comms, imports
         self._pid = 0
         self._used = False
+        comms.on_failure = self._after_failure
 
     def start(self) -> None:
         if self._pid == os.getpid():
@@ -82,7 +83,12 @@ class Pulse:
             self._used = True
             self._events.add("device")
 
-    def write_state(self, question: int = 0, final: bool = False) -> list[str]:
+    def _after_failure(self) -> None:
+        """A program may meet a failed wait with `os._exit`, which leaves no last word."""
+        with contextlib.suppress(Exception):
+            self.write_state(final=True, kind="failure")
+
+    def write_state(self, question: int = 0, final: bool = False, kind: str = "state") -> list[str]:
         """Returns the backends that have carried a collective."""
         self._note_device()
         if self._pid != os.getpid():
@@ -109,7 +115,7 @@ class Pulse:
             )
             state = {"question": question, "activity": asdict(activity)}
             with contextlib.suppress(OSError):
-                write_whole(self._file("state"), state)
+                write_whole(self._file(kind), state)
         return backends
 
     def _before_termination(self) -> None:

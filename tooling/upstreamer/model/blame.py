@@ -14,7 +14,13 @@ from upstreamer.harness.waits import Activities
 from upstreamer.model import endings, suspects
 from upstreamer.model.evidence import Cause, Part, Position, Rank
 from upstreamer.model.suspects import Step, Suspects
-from upstreamer.model.wording import describe_exit, name_operation, name_ranks, numbers
+from upstreamer.model.wording import (
+    describe_exit,
+    name_operation,
+    name_ranks,
+    numbers,
+    place_operation,
+)
 
 _EARLY_EXIT = "early exit with code 0"
 _ORDINARY_WAIT = 1.0  # seconds; a timeout can cut off a job that is only slow at any moment
@@ -28,13 +34,19 @@ def find_cause(ranks: Sequence[Rank], hang: str | None) -> Cause | None:
     # A peer's abort comes from a communication thread that lost the culprit.
     own = sorted(
         (rank for rank in ranks if endings.failed(rank) and not endings.is_victim(rank)),
-        key=lambda rank: (endings.aborted(rank), endings.failed_at(rank)),
+        key=lambda rank: (
+            endings.outlived_a_peer(rank),
+            endings.aborted(rank),
+            endings.failed_at(rank),
+        ),
     )
     cause = _own_failure(own) if own else _no_own_failure(ranks, hang)
     steps = suspects.mismatches(records)
     if step := next((each for each in steps if _explains(each, own, ranks)), None):
         cause = _with_handled(_mismatch(cause, step, records), ranks)
-    elif not own:
+    elif own:
+        cause = _with_doubts(cause, ranks)
+    else:
         cause = _with_handled(_by_waits(cause, ranks, records, hang), ranks)
     if steps and steps[0] is not step:
         earlier = suspects.of_mismatch(steps[0], records).detail
@@ -47,6 +59,25 @@ def _own_failure(own: Sequence[Rank]) -> Cause:
     # In the order of the ranks, so that the text does not depend on which was quicker.
     messages = dict.fromkeys(map(endings.message, sorted(alike, key=lambda rank: rank.rank)))
     return Cause(endings.kind(own[0]), _numbers(alike), "\n".join(messages))
+
+
+def _with_doubts(cause: Cause, ranks: Sequence[Rank]) -> Cause:
+    """A failure that looks like a rank's own may still be another's doing."""
+    named = [rank for rank in ranks if rank.rank in cause.ranks]
+    left = _numbers(rank for rank in ranks if rank.passed and not endings.outlived_a_peer(rank))
+    if left and all(map(endings.outlived_a_peer, named)):
+        detail = f"{name_ranks(cause.ranks)} had lost a peer, and {name_ranks(left)} had exited"
+        return _naming(cause, Suspects(tuple(sorted({*cause.ranks, *left})), detail, True))
+    # gloo aborts the receiver of a larger tensor than it expects, whichever of the two is wrong.
+    for rank in filter(endings.aborted, named):
+        if (activity := rank.activity) and not activity.queued and not activity.wait_error:
+            for each in waits.unfinished(activity):
+                peers = activity.groups.get(each.group, ()) if each.peer is None else [each.peer]
+                detail = (
+                    f"rank {rank.rank} aborted in {place_operation(each)}, as when sizes differ"
+                )
+                return _naming(cause, Suspects(tuple(sorted({*cause.ranks, *peers})), detail, True))
+    return cause
 
 
 def _no_own_failure(ranks: Sequence[Rank], hang: str | None) -> Cause:
@@ -143,10 +174,8 @@ def _waiting(
             pending[rank.rank] = [each for each in begun if waits.absent(rank.rank, each, records)]
     # One that polls, or waits for a future, is as held up by an idle rank as one that blocks.
     idle = {rank for rank, operations in pending.items() if not operations}
-    for rank, (operation, missing) in suspects.awaited(pending, records).items():
-        if missing & idle:
-            waiting[rank] = [operation]
-    return waiting
+    edges = suspects.awaited(pending, records)
+    return waiting | {rank: [each] for rank, (each, missing) in edges.items() if missing & idle}
 
 
 def _with_handled(cause: Cause, ranks: Sequence[Rank]) -> Cause:
@@ -163,7 +192,8 @@ def _with_the_others(cause: Cause, ranks: Sequence[Rank]) -> Cause:
     parts = {rank.rank: _part(rank, cause) for rank in ranks}
     named = [rank for rank in ranks if rank.rank in cause.ranks]
     stacks = [rank.error.traceback for rank in named if rank.error]
-    stacks += [rank.activity.stack for rank in named if rank.activity]
+    died = [rank for rank in named if endings.aborted(rank)]
+    stacks += [rank.activity.stack for rank in [*died, *named] if rank.activity]
     for rank in named:
         if rank.activity and rank.activity.logged and cause.kind != "exception":
             cause = _adding(cause, f"rank {rank.rank} had caught {rank.activity.logged[:500]}")

@@ -39,6 +39,11 @@ def lost_a_peer(rank: Rank) -> bool:
     return any(_matches(text, _PEER_LOST) for text in _texts(rank))
 
 
+def outlived_a_peer(rank: Rank) -> bool:
+    """Whether its last wait lost a peer, even if it caught that and went on."""
+    return rank.activity is not None and _matches(rank.activity.wait_error, _PEER_LOST)
+
+
 def gave_up_waiting(rank: Rank) -> bool:
     if aborted(rank) and rank.activity and rank.activity.queued:  # NCCL's watchdog does that
         unfinished = waits.unfinished(rank.activity)
