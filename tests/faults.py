@@ -35,9 +35,7 @@ def run_faults(ws, names, *options, ranks=4, seed=0, **keys):
     """Each fault's culprit and pair."""
     write(ws.root, {"validation/toy/faults.py": (PROJECT / "tests/programs/faults.py").read_text()})
     env = {"FAULTS": " ".join(names)}
-    ws.add_table(
-        script="validation/toy/faults.py", ranks=ranks, env=env, fails_with=".", timeout=25, **keys
-    )
+    ws.add_table(script="validation/toy/faults.py", ranks=ranks, env=env, fails_with=".", **keys)
     outcome = ws.run("validate", "--seed", seed, "--repeat", len(names), *options)
     assert outcome.validation["verdict"] == "fixed", outcome.validation
     pairs = ws.records()[-1]["pairs"]

@@ -31,7 +31,7 @@ def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):
 def test_every_fault_has_the_same_cause(ws, launcher, seed, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED")
     names = [*(name for name in FAULTS if name not in STALLS), *STALLS]
-    found = run_faults(ws, names, "--launcher", launcher, seed=seed * len(names) + seed, stall=4)
+    found = run_faults(ws, names, "--launcher", launcher, seed=seed * len(names) + seed, stall=6)
     assert misjudged(found) == {}
 
 

@@ -163,7 +163,7 @@ class Monitor:
         found: dict[int, Activity] = {}  # by pid
         if roster.running or roster.failed_at is not None or tests_failed:
             pids = {pid: pid for pid in [*speakers.values(), *inner.values()]}
-            found = self._ask(pids, pids, 0.6)
+            found = self._ask(pids, pids, 1.2)
         self._listen(0)
         alive = {pid for pid in inner.values() if reaper.is_alive(pid)}
         reaper.send(self._parents.launched(), signal.SIGSTOP)
