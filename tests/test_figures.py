@@ -53,6 +53,8 @@ def pair(before, after, status="passed"):
         ({}, [pair("nan", "nan")], "unknown"),
         ({}, [pair("inf", "inf")], "unknown"),
         ({}, [pair("1", "")], "unknown"),
+        ({}, [pair(str(2**63), str(2**63 + 1))], "broken"),
+        ({}, [pair("1 2", "2 1")], "broken"),
         ({}, [pair("1", "2"), pair("1", "1")], "broken"),
         ({"atol": 0.1}, [pair("1", "1.1")], "met"),
         ({"atol": 0.1}, [pair("1", "1.11")], "broken"),
@@ -69,6 +71,16 @@ def pair(before, after, status="passed"):
 )
 def test_a_demand_is_met_only_by_finite_values_on_both_sides(keys, pairs, status):
     assert measure(Figure(name="x", **keys), pairs).status == status
+
+
+def test_ranks_that_share_a_log_and_print_in_another_order_are_no_regression():
+    figure = Figure(name="x")
+    assert measure(figure, [pair("1 2", "2 1")], one_log=True).status == "unknown"
+    assert measure(figure, [pair("1 2", "3 1")], one_log=True).status == "broken"
+
+
+def test_a_small_tolerance_is_not_shown_as_none():
+    assert measure(Figure(name="x", rtol=1e-7), [pair("1", "1")]).demand == "equal, within 1e-05%"
 
 
 def test_the_default_pattern_takes_the_whole_number_of_that_name_alone():

@@ -14,6 +14,7 @@ Status = Literal["broken", "unknown", "met", "shown"]
 _WORST_FIRST: tuple[Status, ...] = ("broken", "unknown", "met", "shown")
 _SUMMARIES = {"mean": statistics.fmean, "median": statistics.median, "min": min, "max": max}
 _DEMANDS = {"equal": "equal", "at-most": "no higher", "at-least": "no lower", "any": "none"}
+_REORDERED = "only the order differs; if several ranks print it, give a pattern that finds one's"
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,18 @@ def number(text: str) -> float:
         return math.nan
 
 
-def measure(figure: Figure, pairs: Sequence[Pair]) -> Measured:
-    """The worst of the pairs, so that another run erases nothing."""
-    found = [_compare(figure, pair) for pair in reversed(pairs)]
+def measure(figure: Figure, pairs: Sequence[Pair], one_log: bool = False) -> Measured:
+    """The worst of the pairs, so that another run erases nothing.
+
+    With `one_log`, the values may be those of several ranks, in the order in which they printed.
+    """
+    found = [_compare(figure, pair, one_log) for pair in reversed(pairs)]
     return min(found, key=lambda each: _WORST_FIRST.index(each.status))
 
 
 def _demand(figure: Figure) -> str:
-    limits = [f"{figure.atol:g}"] * bool(figure.atol) + [f"{figure.rtol:.3%}"] * bool(figure.rtol)
-    within = " + ".join(each.replace(".000%", "%") for each in limits)
+    limits = {f"{figure.atol:g}": figure.atol, f"{figure.rtol * 100:g}%": figure.rtol}
+    within = " + ".join(text for text, limit in limits.items() if limit)
     taken = "" if figure.take == "each" else f"{figure.take}: "
     return taken + _DEMANDS[figure.expect] + (f", within {within}" if within else "")
 
@@ -63,16 +67,28 @@ def _summary(take: str, printed: tuple[str, ...]) -> str:
     return f"{_SUMMARIES[take](values):.12g}"  # type: ignore[operator]
 
 
-def _holds(figure: Figure, before: float, after: float) -> bool:
+def _rise(before: str, after: str) -> float:
+    try:  # a float would round away the end of a 64-bit checksum
+        return int(after.replace(",", "")) - int(before.replace(",", ""))
+    except ValueError:
+        return number(after) - number(before)
+
+
+def _holds(figure: Figure, before: str, after: str) -> bool:
     """Never for nan or infinity: two runs that both diverged show nothing."""
-    allowed = figure.atol + figure.rtol * abs(before)
+    allowed = figure.atol + figure.rtol * abs(number(before))
     allowed += allowed * 1e-9  # so that 1.1 is within 0.1 of 1
-    excess = {"at-most": after - before, "at-least": before - after}.get(figure.expect)
-    finite = math.isfinite(before) and math.isfinite(after)
-    return finite and (abs(after - before) if excess is None else excess) <= allowed
+    rise = _rise(before, after)
+    excess = {"at-most": rise, "at-least": -rise}.get(figure.expect, abs(rise))
+    return math.isfinite(rise) and excess <= allowed
 
 
-def _compare(figure: Figure, pair: Pair) -> Measured:
+def _reordered(figure: Figure, before: Sequence[str], after: Sequence[str]) -> bool:
+    in_order = zip(sorted(before, key=number), sorted(after, key=number), strict=False)
+    return len(before) == len(after) and all(_holds(figure, *texts) for texts in in_order)
+
+
+def _compare(figure: Figure, pair: Pair, one_log: bool) -> Measured:
     old, new = _values(figure, pair.before), _values(figure, pair.after)
     last = [values[min(values)][-1] if values else None for values in (old, new)]
 
@@ -92,12 +108,14 @@ def _compare(figure: Figure, pair: Pair) -> Measured:
     for rank in sorted({*old, *new}):
         before, after = old.get(rank, ()), new.get(rank, ())
         for index, texts in enumerate(zip(before, after, strict=False), 1):
-            was, now = map(number, texts)
-            where = f"value {index} on rank {rank}" if before[1:] else f"rank {rank}"
-            if not _holds(figure, was, now):
-                status: Status = "broken" if math.isfinite(was) else "unknown"
+            if not _holds(figure, *texts):
+                if one_log and _reordered(figure, before, after):
+                    return result("unknown", _REORDERED)
+                where = f"value {index} on rank {rank}" if before[1:] else f"rank {rank}"
+                where = f"value {index}" if one_log else where
+                status: Status = "broken" if math.isfinite(number(texts[0])) else "unknown"
                 return result(status, f"{texts[0]} before and {texts[1]} after, at {where}", *texts)
-            count, largest = count + 1, max(largest, abs(now - was))
+            count, largest = count + 1, max(largest, abs(_rise(*texts)))
         if whole and len(before) != len(after):
             values = counted(len(before), "value")
             return result("broken", f"rank {rank} printed {values} before and {len(after)} after")

@@ -134,7 +134,7 @@ def _judge_pool(
         _tally(validation, ran, "before"),
         _tally(validation, ran, "after"),
         cases.compare((pair.before for pair in pairs), (pair.after for pair in pairs)),
-        [measure(each, counted) for each in validation.figure if counted],
+        [measure(each, counted, validation.once) for each in validation.figure if counted],
     )
     verdict, reason = _decide(found)
     return replace(found, verdict=verdict, reason=reason)
