@@ -3,10 +3,22 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
+from upstreamer.model import cases
 from upstreamer.model.blame import find_cause
 from upstreamer.model.errors import Exit, worst
-from upstreamer.model.evidence import Cause, Hardware, Inputs, Pair, Rank, RankError, Run, Side
+from upstreamer.model.evidence import (
+    Case,
+    Cause,
+    Hardware,
+    Inputs,
+    Pair,
+    Rank,
+    RankError,
+    Run,
+    Side,
+)
 from upstreamer.model.pin import Pin
 from upstreamer.model.series import Validation
 from upstreamer.model.verdicts import judge, series_result
@@ -17,6 +29,7 @@ CAUSES = {
     "O": Cause("exception", (1,), "OSError: another thing"),
     "H": Cause("hang", (0, 1), "hang: timeout after 5 s"),
     "E": Cause("import", (0,), "toy was imported from elsewhere"),
+    "N": Cause("no-test", (), "no test was collected (ImportError: at times)"),
 }
 
 
@@ -24,7 +37,9 @@ def run(letters):
     """'FP' fails before and passes after; '--' was skipped."""
     sides = [
         Side(
-            status={"P": "passed", "E": "error"}.get(each, "failed"), cause=CAUSES[each], tree=tree
+            status={"P": "passed", "E": "error", "N": "error"}.get(each, "failed"),
+            cause=CAUSES[each],
+            tree=tree,
         )
         for each, tree in zip(letters, "ab", strict=True)
         if each != "-"
@@ -78,6 +93,10 @@ def run(letters):
         ("proof", None, "EE FP", "fixed"),
         ("proof", None, "EF FP", "still-failing"),
         ("proof", None, "FP EE", "inconclusive"),
+        ("proof", None, "PE FP", "inconclusive"),
+        ("proof", None, "FN FP", "inconclusive"),
+        ("guard", None, "PN PP", "inconclusive"),
+        ("proof", None, "NN FP", "fixed"),
         ("proof", None, "FF --", "still-failing"),
         ("proof", None, "-- FP", "fixed"),
     ],
@@ -85,6 +104,32 @@ def run(letters):
 def test_the_first_row_that_fits_decides(role, fails_with, runs, verdict):
     validation = Validation(name="cpu", script="x.py", ranks=2, role=role, fails_with=fails_with)
     assert judge(validation, [run(each) for each in runs.split()]).verdict == verdict
+
+
+def suite_run(before, after):
+    """Each side is a test's outcome by its name."""
+
+    def side(outcomes, tree):
+        cause = CAUSES["F"] if "failed" in outcomes.values() else None
+        tests = (Case(name, it, cause if it == "failed" else None) for name, it in outcomes.items())
+        status = "failed" if cause else "passed"
+        return Side(status=status, cause=cause, tree=tree, tests=tuple(tests))
+
+    return replace(run("FP"), pairs=(Pair(side(before, "a"), side(after, "b")),))
+
+
+def judged(*runs):
+    return judge(Validation(name="cpu", pytest=(), ranks=2), runs)
+
+
+def test_running_again_does_not_erase_a_failure_that_became_a_skip():
+    def ran(before, after):
+        return suite_run({"a": before, "b": "passed"}, {"a": after, "b": "passed"})
+
+    found = judged(ran("failed", "skipped"), ran("failed", "passed"))
+    assert (found.verdict, found.tests[0].change) == ("inconclusive", "hidden")
+    assert cases.outcome(found.tests[0].after) == "skipped"
+    assert judged(ran("skipped", "skipped"), *[ran("failed", "passed")] * 4).verdict == "fixed"
 
 
 @pytest.mark.parametrize(

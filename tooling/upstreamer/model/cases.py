@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from upstreamer.model.evidence import Case, Cause, Outcome, Side
+from upstreamer.model.evidence import Case, Cause, Outcome, Pair, Side
 from upstreamer.model.wording import counted, name_ranks
 
 Change = Literal["fixed", "regressed", "still-failing", "hidden", "dropped", "new", "same"]
@@ -31,17 +31,37 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
     return min(outcomes, key=_WORST_FIRST.index)
 
 
-def _pooled(sides: Iterable[Side]) -> dict[str, Case]:
+def ran_no_test(side: Side) -> bool:
+    return side.cause is not None and side.cause.kind == "no-test"
+
+
+def _pooled(sides: Sequence[Side]) -> dict[str, Case]:
     found: dict[str, Case] = {}
-    for case in (case for side in sides if side.status != "error" for case in side.tests):
+    # Where no side counts, tests that were skipped or never reached are still not absent.
+    telling = [side for side in sides if side.status != "error"] or filter(ran_no_test, sides)
+    for case in (case for side in telling for case in side.tests):
         known = found.setdefault(case.name, case)
         if worst([known.outcome, case.outcome]) == case.outcome:
             found[case.name] = case
     return found
 
 
-def compare(before: Iterable[Side], after: Iterable[Side]) -> list[Compared]:
-    old, new = _pooled(before), _pooled(after)
+def compare(pairs: Sequence[Pair]) -> list[Compared]:
+    """A failure that one pair hid stays hidden, even if the test passes in another."""
+    hidden = {
+        each.name: each
+        for pair in pairs
+        if (pair.before.status, pair.after.status) == ("failed", "passed")
+        for each in _compare([pair])
+        if each.change == "hidden"
+    }
+    return [
+        hidden.get(each.name, each) if each.change == "fixed" else each for each in _compare(pairs)
+    ]
+
+
+def _compare(pairs: Sequence[Pair]) -> list[Compared]:
+    old, new = _pooled([pair.before for pair in pairs]), _pooled([pair.after for pair in pairs])
     for name in [name for name in old if name not in new and old[name].outcome == "failed"]:
         # A file or a class that could not be set up stands for the tests in it.
         start = name.partition("(")[2].removesuffix(")") + "." if name[-1] == ")" else f"{name}::"

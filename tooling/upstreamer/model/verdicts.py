@@ -7,7 +7,7 @@ from typing import Any, Literal
 from upstreamer.model import cases, chance, overrides
 from upstreamer.model.declared import as_declared
 from upstreamer.model.errors import Exit
-from upstreamer.model.evidence import SIDES, Run, Side, SideName
+from upstreamer.model.evidence import SIDES, Pair, Run, Side, SideName
 from upstreamer.model.figures import Measured, measure
 from upstreamer.model.series import Role, Validation
 
@@ -81,10 +81,11 @@ class Judgement:
     @property
     def repeats_needed(self) -> int | None:
         """How many more pairs should rule out chance, where that is still open."""
-        before = self.before
-        if self.after.failed or not 0 < before.failed < before.total:
+        before, after = self.before, self.after
+        if after.failed or not after.total or not 0 < before.failed < before.total:
             return None
-        if self.validation.role == "guard" or (self.p_value or 0) < chance.SIGNIFICANCE:
+        p_value = chance.fisher(before.failed, before.total, 0, after.total)
+        if self.validation.role == "guard" or p_value < chance.SIGNIFICANCE:
             return None
         return chance.pairs_to_settle(before.failed, before.total) - before.total
 
@@ -133,7 +134,7 @@ def _judge_pool(
         ran,
         _tally(validation, ran, "before"),
         _tally(validation, ran, "after"),
-        cases.compare((pair.before for pair in pairs), (pair.after for pair in pairs)),
+        cases.compare(pairs),
         [measure(each, counted, validation.once) for each in validation.figure if counted],
     )
     verdict, reason = _decide(found)
@@ -147,7 +148,19 @@ def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally
     unexpected = [each for each in failed if not as_declared(validation, each[1])]
     # A side that could not run counts only while its run is the latest; a failure counts for good.
     unusable = [each for each in every if each[1].status == "error" and each[0] is runs[-1]]
+    if name == "after" and not unusable:
+        unusable = [
+            (run, pair.after, pair.seed)
+            for run in runs
+            for pair in run.pairs
+            if _lost_its_tests(pair)
+        ]
     return Tally(len(failed), len(counted), *(unusable or unexpected or failed or counted)[-1])
+
+
+def _lost_its_tests(pair: Pair) -> bool:
+    """Tests ran before and none after, which the machine that both sides shared cannot explain."""
+    return pair.before.status != "error" and cases.ran_no_test(pair.after)
 
 
 def _decide(found: Judgement) -> tuple[Verdict, str]:
