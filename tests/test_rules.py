@@ -132,6 +132,20 @@ def test_running_again_does_not_erase_a_failure_that_became_a_skip():
     assert judged(ran("skipped", "skipped"), *[ran("failed", "passed")] * 4).verdict == "fixed"
 
 
+@pytest.mark.parametrize("whole", ["setUpClass (T)", "setUpModule (__main__)"])
+def test_a_setup_that_failed_stands_for_its_tests_and_is_not_counted_among_them(whole):
+    found = judged(suite_run({whole: "failed"}, {"T.a": "passed", "T.b": "passed"}))
+    assert found.verdict == "fixed"
+    assert cases.summary(found.tests) == "1 of 1 failed before, all 2 pass after"
+
+
+def test_tests_that_are_gone_are_counted_and_listed_before_the_fixed_ones():
+    before = {"a": "xfailed", "b": "failed", "c": "passed"}
+    tests = judged(suite_run(before, {"a": "passed", "b": "passed"})).tests
+    assert cases.summary(tests) == "1 of 3 failed before (1 xfailed), all 2 pass after (1 gone)"
+    assert [each.change for each in cases.worst_first(tests)] == ["dropped", "fixed", "changed"]
+
+
 @pytest.mark.parametrize(
     ("verdicts", "result"),
     [

@@ -72,11 +72,14 @@ def details(judgement: Judgement) -> list[str]:
         lines.append(f"failed: {judgement.counts}")
     if judgement.tests:
         lines.append(f"tests:  {cases.summary(judgement.tests)}")
-    bad = [each for each in judgement.tests if each.change in ("regressed", "hidden", "dropped")]
+    tests = cases.worst_first(judgement.tests)
+    bad = [each for each in tests if each.change in ("regressed", "hidden", "dropped")]
     lines += [
         f"  {each.name}: {cases.outcome(each.before)} before, {cases.outcome(each.after)} after"
         for each in bad[:_MOST_TESTS]
     ]
+    if rest := bad[_MOST_TESTS:]:
+        lines.append(f"  and {len(rest)} more, which --json lists")
     for each in judgement.figures:
         values = f"{each.before or 'none'} before, {each.after or 'none'} after"
         shown = (
@@ -104,13 +107,16 @@ def _side_lines(name: str, tally: Tally, failures: list[cases.Group]) -> list[st
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         more += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if len(failures) > 1:
-        more += [
-            f"{counted(len(each.tests), 'test')}, such as {each.tests[0]}: {_headline(each.cause)}"
-            for each in failures[:_MOST_TESTS]
-        ]
+        more += [f"{_some(each.tests)}: {_headline(each.cause)}" for each in failures[:_MOST_TESTS]]
+    if rest := failures[_MOST_TESTS:]:
+        more.append(f"and {counted(len(rest), 'more cause')}")
     if tally.failed < tally.total and tally.seed is not None:
         more.append(f"to replay it: --seed {tally.seed}")
     return [f"{line}; {_headline(cause)}", *(f"  {each}" for each in more)]
+
+
+def _some(tests: list[str]) -> str:
+    return f"{len(tests)} tests, such as {tests[0]}" if tests[1:] else tests[0]
 
 
 def _headline(cause: Cause) -> str:

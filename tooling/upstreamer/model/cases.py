@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from upstreamer.model.evidence import Case, Cause, Outcome, Pair, Side
 from upstreamer.model.wording import counted, name_ranks
 
-Change = Literal["fixed", "regressed", "still-failing", "hidden", "dropped", "new", "same"]
+# What a reader most needs to see comes first.
+Change = Literal[
+    "regressed", "still-failing", "hidden", "dropped", "fixed", "changed", "new", "same"
+]
 PASSES: tuple[Outcome, ...] = ("passed", "xpassed")
 _WORST_FIRST: tuple[Outcome, ...] = ("failed", "xfailed", "not-run", "xpassed", "passed", "skipped")
 
@@ -19,6 +22,7 @@ class Compared:
     before: Case | None  # its worst outcome in any pair; None if that side does not have it
     after: Case | None
     change: Change
+    stands_in: bool = False  # for the tests in a file or a class that could not be set up before
 
 
 @dataclass(frozen=True)
@@ -62,15 +66,23 @@ def compare(pairs: Sequence[Pair]) -> list[Compared]:
 
 def _compare(pairs: Sequence[Pair]) -> list[Compared]:
     old, new = _pooled([pair.before for pair in pairs]), _pooled([pair.after for pair in pairs])
+    wholes = {}
     for name in [name for name in old if name not in new and old[name].outcome == "failed"]:
-        # A file or a class that could not be set up stands for the tests in it.
-        start = name.partition("(")[2].removesuffix(")") + "." if name[-1] == ")" else f"{name}::"
+        start = _start_of_tests_in(name)
         if inside := [case.outcome for case in new.values() if case.name.startswith(start)]:
-            new[name] = Case(name, worst(inside))
-    return [
-        Compared(name, old.get(name), new.get(name), _change(old.get(name), new.get(name)))
-        for name in {**old, **new}
-    ]
+            wholes[name] = Case(name, worst(inside))
+    found = []
+    for name in {**old, **new}:
+        before, after = old.get(name), new.get(name) or wholes.get(name)
+        found.append(Compared(name, before, after, _change(before, after), name in wholes))
+    return found
+
+
+def _start_of_tests_in(name: str) -> str:
+    """Of pytest's `a/b.py`, or unittest's `setUpClass (b.C)`."""
+    if not name.endswith(")"):
+        return f"{name}::"
+    return f"{name.partition('(')[2].removesuffix(')')}.".removeprefix("__main__.")
 
 
 def _change(before: Case | None, after: Case | None) -> Change:
@@ -82,7 +94,16 @@ def _change(before: Case | None, after: Case | None) -> Change:
         return "still-failing" if now in ("failed", "xfailed") else "hidden"
     if was in PASSES and now not in PASSES:
         return "regressed" if now in ("failed", "xfailed") else "dropped"
-    return "new" if before is None else "same"
+    return "new" if before is None else "same" if was == now else "changed"
+
+
+def worst_first(tests: Iterable[Compared]) -> list[Compared]:
+    """For a list that may be cut short."""
+    order = get_args(Change)
+    return sorted(
+        tests,
+        key=lambda each: (outcome(each.after) != "failed", order.index(each.change)),
+    )
 
 
 def groups(cases: Iterable[Case | None]) -> list[Group]:
@@ -108,16 +129,14 @@ def _telling(cause: Cause) -> str:
 def summary(tests: Sequence[Compared]) -> str:
     """Such as `3 of 6 failed before, all 6 pass after`."""
     before = _counts([each.before for each in tests], "passed", "failed")
-    after = _counts([each.after for each in tests if not _is_file(each)], "pass", "fail")
+    gone = sum(each.after is None for each in tests)
+    after = _counts([each.after for each in tests if not each.stands_in], "pass", "fail", gone)
     return f"{before[0]} before{before[1]}, {after[0]} after{after[1]}"
 
 
-def _is_file(test: Compared) -> bool:
-    """One that could not be collected before, and whose own tests are counted after."""
-    return test.name.endswith(".py") and test.change == "fixed"
-
-
-def _counts(cases: Sequence[Case | None], passed: str, failed: str) -> tuple[str, str]:
+def _counts(
+    cases: Sequence[Case | None], passed: str, failed: str, gone: int = 0
+) -> tuple[str, str]:
     counts = Counter(case.outcome for case in cases if case)
     total = counts.total()
     if not total:
@@ -129,7 +148,8 @@ def _counts(cases: Sequence[Case | None], passed: str, failed: str) -> tuple[str
     else:
         main = f"{counts['passed']} of {total} {passed}"
     odd = [each for each in _WORST_FIRST if counts[each] and each not in ("passed", "failed")]
-    rest = ", ".join(f"{counts[each]} {each.replace('-', ' ')}" for each in odd)
+    parts = [f"{counts[each]} {each.replace('-', ' ')}" for each in odd]
+    rest = ", ".join([*parts, f"{gone} gone"] if gone else parts)
     return main, f" ({rest})" if rest else ""
 
 

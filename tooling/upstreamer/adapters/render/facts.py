@@ -21,6 +21,7 @@ from upstreamer.model.wording import describe_exit, name_ranks, name_suspects, p
 ReadLog = Callable[[Run, Hashed], str]
 _QUOTED_FRAMES = 4
 _MESSAGE_LIMIT = 2000
+_NAME_LIMIT = 300
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def gather(
     return ValidationFacts(
         validation=validation,
         verdict=judgement.verdict,
-        reason=public(judgement.reason, places),
+        reason=shortened(public(judgement.reason, places), _MESSAGE_LIMIT),
         shows=" ".join(validation.shows.split()),
         runs=max(judgement.before.total, judgement.after.total),
         sides=[_side(name, judgement, read_log, places) for name in SIDES],
@@ -116,7 +117,7 @@ def gather(
         test_summary=cases.summary(judgement.tests) if judgement.tests else None,
         tests=[
             TestFacts(each.name, cases.outcome(each.before), cases.outcome(each.after), each.change)
-            for each in sorted(judgement.tests, key=lambda each: each.change == "same")
+            for each in cases.worst_first(judgement.tests)
         ],
         figures=judgement.figures,
     )
@@ -150,7 +151,7 @@ def _side(
         ],
         failures=[
             Failure(
-                each.tests,
+                [name[:_NAME_LIMIT] for name in each.tests],
                 name_suspects(each.cause),
                 public(each.cause.message, places).strip().partition("\n")[0][:200],
             )
