@@ -112,6 +112,37 @@ def test_only_a_pass_is_a_fix(ws, body, verdict, reason):
     assert reason in validation["reason"]
 
 
+SUBTESTS = """
+import unittest, toy
+
+class T(unittest.TestCase):
+    def check(self, skipped):
+        for i in range(3):
+            with self.subTest(i=i):
+                if i == skipped:
+                    self.skipTest("not this one")
+                assert toy.FIXED or i != 1
+
+    def test_hidden(self): self.check(1 if toy.FIXED else None)
+    def test_mended(self): self.check(2)
+
+if __name__ == "__main__":
+    unittest.main()
+"""
+
+
+def test_a_subtest_or_a_file_that_is_skipped_is_recorded_and_is_no_fix(ws):
+    skipped = "import pytest\npytest.importorskip('absent')"
+    write(ws.root / "validation/toy", {"test_it.py": SUBTESTS, "test_not.py": skipped})
+    ws.add_table("unittest", script="validation/toy/test_it.py", ranks=1)
+    ws.add_table("pytest", pytest=["validation/toy"], ranks=1)
+    for validation, files in zip(ws.run("validate").row["validations"], (0, 1), strict=True):
+        changes = {each["name"][-11:]: each["change"] for each in validation["tests"]}
+        assert (changes["test_hidden"], changes["test_mended"]) == ("hidden", "fixed")
+        assert validation["verdict"] == "inconclusive"
+        assert validation["test_summary"].endswith(f"pass after ({2 + files} skipped)")
+
+
 def test_fails_with_sees_a_tests_error_and_not_pytests_report(ws):
     body = "def test_bug():\n    print('the bug')\n    toy.FIXED or 1 / 0  # the bug"
     assert suite(ws, body, ranks=1, fails_with="the bug")["verdict"] == "inconclusive"

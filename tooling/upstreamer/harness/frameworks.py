@@ -1,6 +1,7 @@
 """Reports each test that pytest or unittest runs in this process, whoever started them."""
 
 import os
+import re
 from collections.abc import Callable, Generator
 from functools import partial
 from types import ModuleType
@@ -9,6 +10,7 @@ from typing import Any
 from . import failures, hooks, stacks
 from .protocol import Events, is_within
 
+SUBTEST = ", subtest "  # between a test's name and that of a part of it
 _OUTCOMES = {
     "addSuccess": "passed",
     "addError": "failed",
@@ -23,6 +25,11 @@ _OUTCOMES = {
 def _inside_a_test() -> bool:
     """A test may run a suite of its own, and expect that to fail."""
     return "PYTEST_CURRENT_TEST" in os.environ
+
+
+def _subtest_name(test: str, description: str) -> str:
+    """Without addresses, which differ from one process to the next."""
+    return test + SUBTEST + stacks.storable(re.sub(r" at 0x[0-9a-f]+", "", description).strip())
 
 
 def _plain_error(kind: str, message: str, at: float) -> dict[str, Any]:
@@ -42,6 +49,7 @@ class PytestWatch:
         self._leave_out, self._after_test = frozenset(leave_out), after_test
         self._names: dict[str, str] = {}
         self._reports = True
+        self._session: Any = None
 
     def install(self) -> None:
         hooks.when_imported("_pytest.config", self._wrap)
@@ -59,16 +67,23 @@ class PytestWatch:
 
     def _name(self, node: Any) -> str:
         """The same on both sides, which pytest's own is not for a file outside its root."""
-        path = str(node.path)
+        return self._name_at(str(node.path), node.nodeid)
+
+    def _name_of_report(self, report: Any) -> str:
+        path = os.path.join(self._session.config.rootpath, report.nodeid.partition("::")[0])
+        return self._name_at(os.path.normpath(path), report.nodeid)
+
+    def _name_at(self, path: str, nodeid: str) -> str:
         root = next((each for each in self._roots if is_within(path, each)), None)
         file = os.path.relpath(path, root) if root else path
-        return stacks.storable(file + "".join(node.nodeid.partition("::")[1:]))
+        return stacks.storable(file + "".join(nodeid.partition("::")[1:]))
 
     def _add(self, event: str, **fields: object) -> None:
         if self._reports:
             self._events.add(event, **fields)
 
     def pytest_sessionstart(self, session: Any) -> None:
+        self._session = session
         self._reports = not hasattr(session.config, "workerinput")  # xdist's controller does
         self._add("suite", tests=[], stops=bool(session.config.getoption("maxfail")))
 
@@ -77,6 +92,10 @@ class PytestWatch:
         self._names = {item.nodeid: self._name(item) for item in items}
         items[:] = [each for each in items if self._names[each.nodeid] not in self._leave_out]
         self._add("suite", tests=[self._names[each.nodeid] for each in items], stops=False)
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped:  # a whole file, as by `importorskip`
+            self._add("passed-over", test=self._name_of_report(report), outcome="skipped")
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         if report.when == "collect":
@@ -96,12 +115,17 @@ class PytestWatch:
         report.upstreamer = (self._name(item), error if report.failed else None)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        name, error = getattr(report, "upstreamer", (report.nodeid, None))
+        # xdist makes the report of a worker that crashed.
+        name, error = getattr(report, "upstreamer", None) or (self._name_of_report(report), None)
         if report.outcome not in ("passed", "skipped"):
             error = error or _plain_error("Failed", str(report.longrepr)[-2000:], self._now())
             self._add("test", test=name, outcome="failed", error=error)
-        elif hasattr(report, "context"):
-            return  # a subtest, which speaks for its test only by failing
+        elif hasattr(report, "context"):  # a subtest, which speaks for its test only by failing
+            if report.skipped:
+                message, keys = report.context.msg, report.context.kwargs
+                said = [f"[{message}]"] * bool(message) + [f"{k}={v}" for k, v in keys.items()]
+                outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
+                self._add("passed-over", test=_subtest_name(name, " ".join(said)), outcome=outcome)
         elif hasattr(report, "wasxfail"):
             self._add("test", test=name, outcome="xpassed" if report.passed else "xfailed")
         elif report.skipped or report.when == "call":
@@ -116,6 +140,7 @@ class UnittestWatch:
     def __init__(self, events: Events, now: Callable[[], float]) -> None:
         self._events, self._now = events, now
         self._running: object = None  # the result that a test is running for
+        self._a_subtest_passed = self._a_subtest_skipped = False
 
     def install(self) -> None:
         hooks.when_imported("unittest.result", self._wrap)
@@ -130,16 +155,27 @@ class UnittestWatch:
                 self._events.add("suite", tests=[], stops=False)
             elif name == "startTest":
                 self._running = result
+                self._a_subtest_passed = self._a_subtest_skipped = False
                 self._events.add("test-start", test=_test_name(args[0]))
             elif name == "stopTest":
                 self._running = None
+                if self._a_subtest_skipped:  # then unittest reports no success of the test
+                    outcome = "passed" if self._a_subtest_passed else "skipped"
+                    self._events.add("test", test=_test_name(args[0]), outcome=outcome)
             else:
                 self._outcome(name, args[0], args[-1])
         return call(result, *args, **kwargs)
 
     def _outcome(self, name: str, test: Any, last: Any) -> None:
-        if (name == "addSubTest" and last is None) or hasattr(test, "test_case"):
-            return  # a subtest that passed or was skipped
+        if name == "addSubTest" and last is None:
+            self._a_subtest_passed = True
+            return
+        if hasattr(test, "test_case"):
+            self._a_subtest_skipped = True
+            description = test.id().removeprefix(test.test_case.id())
+            part = _subtest_name(_test_name(test.test_case), description)
+            self._events.add("passed-over", test=part, outcome="skipped")
+            return
         error = None
         if name == "addUnexpectedSuccess":
             error = _plain_error("Failed", "unexpected success", self._now())

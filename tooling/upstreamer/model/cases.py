@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from upstreamer.harness.frameworks import SUBTEST
 from upstreamer.model.evidence import Case, Cause, Outcome, Pair, Side
 from upstreamer.model.wording import counted, name_ranks
 
@@ -71,10 +72,14 @@ def _compare(pairs: Sequence[Pair]) -> list[Compared]:
         start = _start_of_tests_in(name)
         if inside := [case.outcome for case in new.values() if case.name.startswith(start)]:
             wholes[name] = Case(name, worst(inside))
+    # Only subtests that were passed over are recorded. A new one may be the one that failed.
+    in_part = {name.partition(SUBTEST)[0] for name in new if SUBTEST in name and name not in old}
     found = []
     for name in {**old, **new}:
         before, after = old.get(name), new.get(name) or wholes.get(name)
-        found.append(Compared(name, before, after, _change(before, after), name in wholes))
+        change = _change(before, after)
+        change = "hidden" if change == "fixed" and name in in_part else change
+        found.append(Compared(name, before, after, change, name in wholes))
     return found
 
 

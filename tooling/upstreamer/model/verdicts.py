@@ -185,7 +185,10 @@ def _decide(found: Judgement) -> tuple[Verdict, str]:
     if marked := _tests(found, "still-failing"):
         return "still-failing", f"{marked} failed before, and is only marked xfail after"
     if hidden := _tests(found, "hidden"):
-        return "inconclusive", f"{hidden} failed before, and is skipped or gone after"
+        return (
+            "inconclusive",
+            f"{hidden} failed before, and is gone after, or skipped in whole or part",
+        )
     if before.side.tree == after.side.tree:
         return "inconclusive", "both sides ran the same code, so the patches cannot be the reason"
     if more := found.repeats_needed:

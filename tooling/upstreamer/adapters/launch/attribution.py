@@ -42,7 +42,7 @@ class Attribution:
         self._launch, self._validation = launch, validation
         self._crashed = _errors(reversed(launch.of_kind("crashed")), "pid")
         self._outcomes: dict[str, list[Event]] = {}
-        for event in launch.of_kind("test", "uncollected"):
+        for event in launch.of_kind("test", "uncollected", "passed-over"):
             self._outcomes.setdefault(event["test"], []).append({"outcome": "failed", **event})
         raised = _errors(launch.of_kind("error"))
         if validation.program == "command":
