@@ -85,6 +85,27 @@ def test_a_test_that_strands_the_other_ranks_does_not_cost_the_tests_after_it(ws
     assert "--nproc-per-node=3 -m pytest validation/toy/test_it.py" in description
 
 
+def test_ranks_stop_together_and_need_not_collect_the_same_tests(ws):
+    body = """
+        @pytest.mark.parametrize("rank", [RANK])
+        def test_first(rank):
+            assert toy.FIXED or rank == 0
+            if os.environ.get("STRANDS"):
+                dist.barrier()
+
+        def test_second(): dist.barrier()
+
+        if RANK == 0:
+            def test_third(): pass
+    """
+    ws.add_table("stops", pytest=["validation/toy/test_it.py", "-x"])
+    ws.add_table("strands", pytest=["validation/toy/test_it.py"], env={"STRANDS": "1"})
+    write(ws.root, {"validation/toy/test_it.py": RANKED + textwrap.dedent(body)})
+    stops, strands = ws.ok("validate").row["validations"]
+    assert stops["test_summary"] == "1 of 4 failed before (2 not run), all 4 pass after"
+    assert outcomes(strands)["test_second"] == ("passed", "passed")
+
+
 BUG = "def test_bug(): assert toy.FIXED, 'the bug'\n"
 FINE = "def test_fine(): pass\n"
 

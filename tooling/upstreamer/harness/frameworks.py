@@ -43,11 +43,15 @@ class PytestWatch:
         now: Callable[[], float],
         roots: list[str],
         leave_out: list[str],
-        after_test: Callable[[], None],
+        after_test: Callable[[bool], bool],
+        after_all: Callable[[], None],
     ) -> None:
+        """`after_test` is told whether this process will stop early, and says whether any will."""
         self._events, self._now, self._roots = events, now, roots
         self._leave_out, self._after_test = frozenset(leave_out), after_test
+        self._after_all = after_all
         self._names: dict[str, str] = {}
+        self._left: int | None = None  # how many tests have not ended
         self._reports = True
         self._session: Any = None
 
@@ -91,6 +95,7 @@ class PytestWatch:
         yield
         self._names = {item.nodeid: self._name(item) for item in items}
         items[:] = [each for each in items if self._names[each.nodeid] not in self._leave_out]
+        self._left = len(items)
         self._add("suite", tests=[self._names[each.nodeid] for each in items], stops=False)
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -132,8 +137,13 @@ class PytestWatch:
             self._add("test", test=name, outcome=report.outcome)
 
     def pytest_runtest_logfinish(self) -> None:
-        if self._reports:
-            self._after_test()
+        self._left = self._left and self._left - 1
+        if self._reports and self._after_test(bool(self._session.shouldfail)):
+            self._session.shouldfail = self._session.shouldfail or "stopping with another rank"
+
+    def pytest_sessionfinish(self) -> None:
+        if self._left == 0:
+            self._after_all()
 
 
 class UnittestWatch:

@@ -13,7 +13,8 @@ class Roster:
         self.ended: dict[int, tuple[int, float]] = {}  # exit code and time, by rank
         self.failed_at: float | None = None
         self.planned: list[str] = []
-        self.begun: list[str] = []
+        self.begun: list[str] = []  # as the first rank to begin each calls it
+        self.begun_anywhere: set[str] = set()  # a parameter may name the rank
         self.stops_early = False
         self.tests_ended = dict.fromkeys(self.ranks, 0)
         self._members: dict[int, Event] = {}  # by pid, oldest first
@@ -42,9 +43,11 @@ class Roster:
         if kind == "suite":
             self.planned = event["tests"] or self.planned
             self.stops_early = self.stops_early or event["stops"]
-        elif kind == "test-start" and self.tests_ended[event["rank"]] == len(self.begun):
-            self.begun.append(event["test"])
-            self._test_failed_at, self._reported = None, set()
+        elif kind == "test-start":
+            self.begun_anywhere.add(event["test"])
+            if self.tests_ended[event["rank"]] == len(self.begun):
+                self.begun.append(event["test"])
+                self._test_failed_at, self._reported = None, set()
         elif kind == "test":
             self._reported.add(event["rank"])
             if event["outcome"] == "failed" and self._test_failed_at is None:

@@ -104,9 +104,9 @@ class Supervisor:
             cut_short = min(roster.tests_ended.values()) < len(roster.begun) < len(roster.planned)
             if not cut_short or roster.stops_early or time.monotonic() > deadline:
                 return launches
-            ran = [*ran, *roster.begun]
+            ran = [*ran, *sorted(roster.begun_anywhere)]
             for rank in roster.ranks:
-                output.note(rank, f"new ranks run the tests after {ran[-1]}")
+                output.note(rank, f"new ranks run the tests after {roster.begun[-1]}")
 
     def _show(self, ranks: object) -> None:
         if time.monotonic() - self._shown_at > _PROGRESS_SECONDS:

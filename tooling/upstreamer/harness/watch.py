@@ -47,7 +47,8 @@ class Watch:
             self.comms.now,
             [launch["side"]["tree"], job["workspace"]],
             launch["leave_out"] if is_rank else [],
-            self._end_test if in_step else lambda: None,
+            self._end_test if in_step else lambda stops: stops,
+            self._end_tests if in_step else lambda: None,
         ).install()
         UnittestWatch(self.events, self.comms.now).install()
         hooks.wrap(traceback.TracebackException, "__init__", self._formatting)
@@ -68,18 +69,27 @@ class Watch:
         self._pulse.start()  # a forked child has none yet
         self.events.add("member", member=member, world=world)
 
-    def _end_test(self) -> None:
+    def _end_test(self, stops: bool) -> bool:
         """Keep the ranks in the same test, or one failure would garble the later collectives."""
         comms, folder, ranks = self.comms, self._launch["folder"], processes(self._job)
         comms.groups["tests"] = tuple(ranks)
         count = comms.issued["tests"] = comms.issued.get("tests", 0) + 1
         self.events.add("test-end")
+        stop = os.path.join(folder, f"stop-after-{count}")
+        if stops:
+            grow(stop)
         grow(os.path.join(folder, f"tests-{self._rank}"))
         pause = 0.001
         with comms.waiting_for(Operation("tests", END_OF_TEST, count, comms.now())):
             for rank in ranks:
-                while size_of(os.path.join(folder, f"tests-{rank}")) < count:
+                ended, done = (os.path.join(folder, f"{each}-{rank}") for each in ("tests", "done"))
+                while size_of(ended) < count and not size_of(done):
                     time.sleep(pause := min(0.05, pause * 1.5))
+        return size_of(stop) > 0
+
+    def _end_tests(self) -> None:
+        """A rank that collected more tests than this one must not wait for it."""
+        grow(os.path.join(self._launch["folder"], f"done-{self._rank}"))
 
     def _formatting(self, call: Any, *args: Any, **kwargs: Any) -> None:
         """`traceback` and `logging` print a caught exception this way."""
