@@ -19,6 +19,7 @@ from upstreamer.model.evidence import (
     Run,
     Side,
 )
+from upstreamer.model.overrides import Overrides
 from upstreamer.model.pin import Pin
 from upstreamer.model.series import Validation
 from upstreamer.model.verdicts import judge, series_result
@@ -144,6 +145,14 @@ def test_tests_that_are_gone_are_counted_and_listed_before_the_fixed_ones():
     tests = judged(suite_run(before, {"a": "passed", "b": "passed"})).tests
     assert cases.summary(tests) == "1 of 3 failed before (1 xfailed), all 2 pass after (1 gone)"
     assert [each.change for each in cases.worst_first(tests)] == ["dropped", "fixed", "changed"]
+
+
+def test_a_deviation_says_whether_the_series_sets_that_variable():
+    validation = Validation(name="cpu", script="x.py", ranks=2, env={"A": "1", "C": "3"})
+    assert Overrides(env={"A": "2", "B": "2", "C": "3"}).deviations(validation) == [
+        "ran with --env A=2, which the series sets otherwise",
+        "ran with --env B=2, which the series does not set",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ class Overrides(Struct, frozen=True, kw_only=True):
         found = []
         for key, value in self.stored(validation).items():
             if key == "env":
-                found.append(f"ran with {flags({key: value})}, which the series does not set")
+                for name, text in value.items():
+                    sets = "sets otherwise" if name in validation.env else "does not set"
+                    found.append(f"ran with --env {name}={text}, which the series {sets}")
             else:
                 own = getattr(validation, key)
                 series = "none" if own is None else f"{own:g}"
