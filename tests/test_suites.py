@@ -164,6 +164,10 @@ def test_a_subtest_or_a_file_that_is_skipped_is_recorded_and_is_no_fix(ws):
         assert validation["test_summary"].endswith(f"pass after ({2 + files} skipped)")
 
 
+def test_a_usage_error_of_pytest_is_put_in_words(ws):
+    assert "pytest refused its arguments" in suite(ws, BUG, ranks=1, args=["--typo"])["reason"]
+
+
 def test_fails_with_sees_a_tests_error_and_not_pytests_report(ws):
     body = "def test_bug():\n    print('the bug')\n    toy.FIXED or 1 / 0  # the bug"
     assert suite(ws, body, ranks=1, fails_with="the bug")["verdict"] == "inconclusive"

@@ -18,6 +18,10 @@ from upstreamer.model.evidence import Case, Cause, Hashed, Rank, Side
 from upstreamer.model.series import Validation
 
 _STORED_OPERATIONS = 8
+_PYTEST_EXITS = {
+    "SystemExit: 4": "pytest refused its arguments, its settings or a conftest.py: see the log",
+    "SystemExit: 5": "",
+}
 
 
 def unusable(kind: str, message: str, tree: str | None = None) -> Side:
@@ -104,7 +108,9 @@ def _no_test(report: SideReport, tests: Collection[Case], cause: Cause | None) -
         return None
     if "skipped" in outcomes:
         return Cause("no-test", (), "every test was skipped")
-    why = f" ({cause.message})" if cause and cause.message != "SystemExit: 5" else ""
+    why = cause.message.partition("\n")[0] if cause else ""
+    why = _PYTEST_EXITS.get(why, why)
+    why = why and f" ({why})"
     return Cause("no-test", (), f"no test {'ran' if outcomes else 'was collected'}{why}")
 
 
