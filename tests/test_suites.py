@@ -168,6 +168,19 @@ def test_a_usage_error_of_pytest_is_put_in_words(ws):
     assert "pytest refused its arguments" in suite(ws, BUG, ranks=1, args=["--typo"])["reason"]
 
 
+def test_tests_outside_pytests_root_keep_their_own_names(ws):
+    files = {
+        "a.py": "import os, toy\ndef test_it(): toy.FIXED or os._exit(3)",
+        "b.py": "def test_it(): pass",
+    }
+    write(ws.root / "validation", files)
+    ws.add_table(pytest=["--rootdir=.", "validation/a.py", "validation/b.py"], ranks=1)
+    assert {each["name"]: each["change"] for each in ws.ok("validate").validation["tests"]} == {
+        "validation/a.py::test_it": "fixed",
+        "validation/b.py::test_it": "same",
+    }
+
+
 def test_fails_with_sees_a_tests_error_and_not_pytests_report(ws):
     body = "def test_bug():\n    print('the bug')\n    toy.FIXED or 1 / 0  # the bug"
     assert suite(ws, body, ranks=1, fails_with="the bug")["verdict"] == "inconclusive"

@@ -50,10 +50,10 @@ class PytestWatch:
         self._events, self._now, self._roots = events, now, roots
         self._leave_out, self._after_test = frozenset(leave_out), after_test
         self._after_all = after_all
-        self._names: dict[str, str] = {}
         self._left: int | None = None  # how many tests have not ended
         self._reports = True
         self._session: Any = None
+        self._current: str | None = None
 
     def install(self) -> None:
         hooks.when_imported("_pytest.config", self._wrap)
@@ -67,15 +67,19 @@ class PytestWatch:
         wrapping = config.hookimpl(hookwrapper=True)
         wrapping(PytestWatch.pytest_runtest_makereport)
         wrapping(PytestWatch.pytest_collection_modifyitems)
+        wrapping(PytestWatch.pytest_make_collect_report)
+        wrapping(PytestWatch.pytest_runtest_protocol)
         hooks.wrap(config.PytestPluginManager, "__init__", register)
 
     def _name(self, node: Any) -> str:
-        """The same on both sides, which pytest's own is not for a file outside its root."""
+        """pytest's own, for a file outside its root, is neither unique nor alike on both sides."""
         return self._name_at(str(node.path), node.nodeid)
 
-    def _name_of_report(self, report: Any) -> str:
+    def _name_and_error(self, report: Any) -> tuple[str, dict[str, Any] | None]:
+        """Only xdist's report of a worker that crashed has not been through our hooks."""
         path = os.path.join(self._session.config.rootpath, report.nodeid.partition("::")[0])
-        return self._name_at(os.path.normpath(path), report.nodeid)
+        own = getattr(report, "upstreamer", None)
+        return own or (self._name_at(os.path.normpath(path), report.nodeid), None)
 
     def _name_at(self, path: str, nodeid: str) -> str:
         root = next((each for each in self._roots if is_within(path, each)), None)
@@ -93,14 +97,16 @@ class PytestWatch:
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
         yield
-        self._names = {item.nodeid: self._name(item) for item in items}
-        items[:] = [each for each in items if self._names[each.nodeid] not in self._leave_out]
+        items[:] = [each for each in items if self._name(each) not in self._leave_out]
         self._left = len(items)
-        self._add("suite", tests=[self._names[each.nodeid] for each in items], stops=False)
+        self._add("suite", tests=list(map(self._name, items)), stops=False)
+
+    def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
+        (yield).get_result().upstreamer = (self._name(collector), None)
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped:  # a whole file, as by `importorskip`
-            self._add("passed-over", test=self._name_of_report(report), outcome="skipped")
+            self._add("passed-over", test=self._name_and_error(report)[0], outcome="skipped")
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         if report.when == "collect":
@@ -110,9 +116,13 @@ class PytestWatch:
             described = failures.describe(error, self._now())
             self._add("uncollected", test=self._name(node), error=described)
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if nodeid in self._names:
-            self._add("test-start", test=self._names[nodeid])
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        self._current = self._name(item)
+        yield
+
+    def pytest_runtest_logstart(self) -> None:
+        if self._current:
+            self._add("test-start", test=self._current)
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         report = (yield).get_result()
@@ -120,8 +130,7 @@ class PytestWatch:
         report.upstreamer = (self._name(item), error if report.failed else None)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        # xdist makes the report of a worker that crashed.
-        name, error = getattr(report, "upstreamer", None) or (self._name_of_report(report), None)
+        name, error = self._name_and_error(report)
         if report.outcome not in ("passed", "skipped"):
             error = error or _plain_error("Failed", str(report.longrepr)[-2000:], self._now())
             self._add("test", test=name, outcome="failed", error=error)

@@ -134,7 +134,7 @@ def _telling(cause: Cause) -> str:
 def summary(tests: Sequence[Compared]) -> str:
     """Such as `3 of 6 failed before, all 6 pass after`."""
     before = _counts([each.before for each in tests], "passed", "failed")
-    gone = sum(each.after is None for each in tests)
+    gone = sum(each.after is None and outcome(each.before) != "skipped" for each in tests)
     after = _counts([each.after for each in tests if not each.stands_in], "pass", "fail", gone)
     return f"{before[0]} before{before[1]}, {after[0]} after{after[1]}"
 
