@@ -237,6 +237,12 @@ def test_a_new_file_in_a_folder_of_tests_makes_the_evidence_stale(ws):
     ws.ok("run")
     write(ws.root, {"validation/toy/test_more.py": FINE})
     assert "the folder validation/toy/ changed" in ws.fails(1, "describe", "toy/fix")
+    write(ws.root, {"validation/toy/test_more.py": None})
+    for name in ("validation/conftest.py", "pytest.ini"):
+        ws.ok("describe", "toy/fix")
+        write(ws.root, {name: ""})
+        assert name in ws.fails(1, "describe", "toy/fix")
+        write(ws.root, {name: None})
 
 
 def test_a_command_runs_on_each_rank_and_fails_with_sees_its_output(ws):

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable, Generator
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from . import failures, hooks, stacks
-from .protocol import Events, is_within
+from .protocol import ABSENT, Events, is_within, source_digest
 
 SUBTEST = ", subtest "  # between a test's name and that of a part of it
 _OUTCOMES = {
@@ -97,9 +98,20 @@ class PytestWatch:
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
         yield
+        self._note_settings({each.path for each in items})
         items[:] = [each for each in items if self._name(each) not in self._leave_out]
         self._left = len(items)
         self._add("suite", tests=list(map(self._name, items)), stops=False)
+
+    def _note_settings(self, tests: set[Path]) -> None:
+        """pytest looks for these above each test, so the run is stale once one is written."""
+        tree, workspace = self._roots
+        ours = [each for each in tests if not each.is_relative_to(tree)]
+        for folder in sorted({folder for each in ours for folder in each.parents}):
+            for file in (folder / "conftest.py", folder / "pytest.ini"):
+                if is_within(str(file), workspace):
+                    digest = source_digest(file.read_bytes()) if file.is_file() else ABSENT
+                    self._events.add("file", path=os.path.relpath(file, workspace), sha256=digest)
 
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
         (yield).get_result().upstreamer = (self._name(collector), None)
