@@ -43,7 +43,7 @@ class Supervisor:
         self._parents = Parents(job)
         self._fresh = Fresh(job)
         self._shown_at = 0.0
-        self._used_dynamo = False
+        self._used_dynamo: set[str] = set()  # by these sides
 
     def run(self) -> None:
         job, parents = self._job, self._parents
@@ -63,7 +63,8 @@ class Supervisor:
 
     def _run_pair(self, pair: int, seed: int) -> None:
         self._parents.prepare(seed)
-        if self._used_dynamo:  # between pairs, so that the two sides start alike
+        # Between pairs, and only if every side imports it anyway, so that they start alike.
+        if len(self._used_dynamo) == len(self._job["sides"]):
             self._parents.preload(["torch._dynamo"])
         for side in self._job["sides"]:
             _report("starting", pair=pair, side=side["name"])
@@ -100,7 +101,8 @@ class Supervisor:
             output.disconnect()
 
             roster = monitor.roster
-            self._used_dynamo |= any(each.get("dynamo") for each in roster.events)
+            if any(each.get("dynamo") for each in roster.events):
+                self._used_dynamo.add(side["name"])
             cut_short = min(roster.tests_ended.values()) < len(roster.begun) < len(roster.planned)
             if not cut_short or roster.stops_early or time.monotonic() > deadline:
                 return launches

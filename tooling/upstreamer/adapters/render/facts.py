@@ -80,6 +80,7 @@ class ValidationFacts:
     install: list[str]
     command: str
     notes: list[str]
+    fails_otherwise: bool  # with the patches, in current runs with other overrides
     counts: str | None
     test_summary: str | None
     tests: list[TestFacts]
@@ -113,6 +114,7 @@ def gather(
         install=_install(needs, validation),
         command=_command(validation, import_path),
         notes=[public(each, places) for each in judgement.notes],
+        fails_otherwise=any(each in ("regressed", "still-failing") for _, each in judgement.others),
         counts=judgement.counts,
         test_summary=cases.summary(judgement.tests) if judgement.tests else None,
         tests=[
