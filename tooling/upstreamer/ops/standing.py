@@ -22,7 +22,7 @@ from upstreamer.model.series import Validation
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import Judgement, Result, judge, result_of
 
-# `shows` and `stand_ins` are prose. The others are recorded by content, in other fields of the inputs.
+# `shows` and `stand_ins` are prose. The others are recorded by content, in other fields.
 _NOT_SETTINGS = {"name", "shows", "stand_ins", "setup", *Needs.__struct_fields__}
 _IMPORT_SETTINGS = ("import_path", "packages", "release_prefix")
 
