@@ -15,6 +15,7 @@ from upstreamer import __version__
 from upstreamer.cli import (
     import_command,
     rebase_command,
+    search_commands,
     series_commands,
     validation_commands,
     workspace_commands,
@@ -72,6 +73,8 @@ for _command in (
     validation_commands.run,
     rebase_command.rebase,
     rebase_command.retire,
+    search_commands.bisect,
+    search_commands.ablate,
     validation_commands.status,
     workspace_commands.doctor,
     workspace_commands.clean,

@@ -1,11 +1,11 @@
-"""The options with which `validate` and `run` depart from a series."""
+"""The options with which a command that runs validations departs from a series."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from upstreamer.cli.options import F, as_is_option, python_option
+from upstreamer.cli.options import F, as_is_option
 
 if TYPE_CHECKING:
     from upstreamer.cli.session import Session
@@ -14,7 +14,20 @@ if TYPE_CHECKING:
 
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
 _OPTIONS = (
-    python_option,
+    click.option(
+        "--python",
+        metavar="PATH",
+        multiple=True,
+        help="The interpreter whose torch is reused if it fits. Default: the one running "
+        "upstreamer. With several, validate and run use each one with its own torch.",
+    ),
+    click.option(
+        "--with",
+        "packages",
+        metavar="REQUIREMENT",
+        multiple=True,
+        help="Use this in place of the series' own, such as torch==2.14.0.",
+    ),
     as_is_option,
     click.option(
         "--repeat",
@@ -52,8 +65,11 @@ def run_options(command: F) -> F:
     return command
 
 
-def where(python: str | None, as_is: bool, env: tuple[str, ...], **given: Any) -> "Where":
+def where(
+    python: tuple[str, ...], as_is: bool, env: tuple[str, ...], several: bool = False, **given: Any
+) -> "Where":
     from upstreamer.adapters.launch.tokens import without_tokens
+    from upstreamer.model.environment import Needs
     from upstreamer.model.overrides import Overrides
     from upstreamer.model.series import check_env
     from upstreamer.ops.record import Where
@@ -71,7 +87,15 @@ def where(python: str | None, as_is: bool, env: tuple[str, ...], **given: Any) -
     for name in ("timeout", "stall"):
         if given[name] != given[name]:
             raise click.BadParameter("nan is not a number of seconds", param_hint=f"--{name}")
-    return Where(python, as_is, Overrides(env=variables, **given))
+    if python[1:] and not several:
+        raise click.BadParameter("only validate and run take several", param_hint="--python")
+    if as_is and given["packages"]:
+        raise click.UsageError("--with installs something, and --as-is nothing")
+    try:
+        Needs().with_packages(given["packages"])
+    except ValueError as error:
+        raise click.BadParameter(str(error).partition("\n")[0], param_hint="--with") from None
+    return Where(next(iter(python), None), as_is, Overrides(env=variables, **given), python[1:])
 
 
 def live_context(session: "Session") -> "Context":

@@ -33,10 +33,11 @@ def _report(
     type=click.Choice(["patches", "checkout"]),
     help="Which to run when the checkout has unexported changes.",
 )
+@click.option("--each", is_flag=True, help="Also run the guards after every patch.")
 @common_options
 @click.pass_obj
 def validate(
-    session: Session, /, names: tuple[str, ...], use: "Source | None", **options: Any
+    session: Session, /, names: tuple[str, ...], use: "Source | None", each: bool, **options: Any
 ) -> None:
     """Run the validations before and after; store evidence.
 
@@ -44,10 +45,10 @@ def validate(
     """
     from upstreamer.ops.validate import validate
 
-    chosen, context = where(**options), live_context(session)
+    chosen, context = where(several=True, **options), live_context(session)
 
     def handle(name: str) -> None:
-        _report(session, context, name, validate(context, name, chosen, use))
+        _report(session, context, name, validate(context, name, chosen, use, each=each))
         if use == "checkout":
             session.say("note: this ran the checkout's commits, not the patch files")
 
@@ -95,7 +96,7 @@ def run(session: Session, /, names: tuple[str, ...], use: str | None, **options:
     """
     from upstreamer.ops.run import run
 
-    chosen, context = where(**options), live_context(session)
+    chosen, context = where(several=True, **options), live_context(session)
 
     def handle(name: str) -> None:
         ran = run(context, name, chosen, ignore_checkout=use == "patches")

@@ -25,6 +25,8 @@ def fields(judgement: Judgement, evidence: Path) -> Fields:
         "reason": judgement.reason,
         "runs": [run.id for run in judgement.runs],
         "launchers": sorted({run.launcher for run in judgement.runs if run.launcher}),
+        "overrides": judgement.runs[-1].overrides,
+        "torch": judgement.runs[-1].versions.get("torch"),
         "deviations": judgement.deviations,
         "notes": judgement.notes,
         "p_value": judgement.p_value,

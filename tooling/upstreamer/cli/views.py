@@ -1,5 +1,7 @@
 """Results as JSON fields and as terminal lines. Scripts rely on the fields: add, never rename."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +11,13 @@ import msgspec
 from upstreamer.cli import verdict_views
 from upstreamer.cli.rebase_views import summary
 from upstreamer.cli.session import Fields, printable, short_path
-from upstreamer.model.evidence import SIDES
+from upstreamer.model.evidence import SIDES, Run
 from upstreamer.model.pin import Pin
 from upstreamer.model.rebase import Report, short
+from upstreamer.model.verdicts import Judgement
 
 if TYPE_CHECKING:
+    from upstreamer.ops.rebase.prove import Proof
     from upstreamer.ops.status import Status
     from upstreamer.ops.validate import Validated
 
@@ -34,7 +38,30 @@ def validated_fields(validated: "Validated", evidence: Path) -> Fields:
     rows = [verdict_views.fields(judgement, evidence) for judgement in validated.judgements]
     for row, run in zip(rows, validated.runs, strict=True):
         row["evidence"] = evidence / run.id
-    return {"result": validated.result, "validations": rows}
+    fields: Fields = {"result": validated.result, "validations": rows}
+    if validated.each is not None:
+        fields["each"] = [
+            {
+                "patch": step.patch,
+                "validations": [verdict_views.fields(each, step.logs) for each in step.judgements],
+            }
+            for step in validated.each
+        ]
+    return fields
+
+
+def proof_fields(proof: "Proof") -> Fields:
+    return {
+        "finding": proof.finding,
+        "reason": proof.reason,
+        "result": proof.result,
+        "validations": [verdict_views.fields(each, proof.logs) for each in proof.judgements],
+    }
+
+
+def proof_lines(name: str, onto: Pin, proof: "Proof") -> list[str]:
+    lines = ["", f"{click.style(name, bold=True)} on {onto.label}: {printable(proof.reason)}"]
+    return lines + _judgement_lines(proof.judgements, proof.logs)
 
 
 def status_fields(status: "Status", evidence: Path) -> Fields:
@@ -60,7 +87,12 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
         "patches": list(settings.patches),
         "rebasing": status.rebasing,
         "last_check": check
-        and {"checked": check.checked.isoformat(), **rebase_fields(check.report)},
+        and {
+            "checked": check.checked.isoformat(),
+            **rebase_fields(check.report),
+            "finding": check.finding,
+            "reason": check.reason,
+        },
         "checkout": status.checkout,
         "result": status.result,
         "stale": any(each.changed for each in status.standings),
@@ -72,10 +104,23 @@ def validated_lines(name: str, validated: "Validated", evidence: Path) -> list[s
     lines = [f"{click.style(name, bold=True)}: {_coloured(validated.result)}"]
     if not validated.judgements:
         return [*lines, "  It has no validation: add a [[validation]] table to its series.toml."]
-    width = max(len(each.validation.name) for each in validated.judgements)
-    for judgement, run in zip(validated.judgements, validated.runs, strict=True):
+    lines += _judgement_lines(validated.judgements, evidence, validated.runs)
+    for step in validated.each or ():
+        bad = [each for each in step.judgements if each.verdict not in (*_GOOD, *_OPEN)]
+        said = ", ".join(f"{j.validation.name} {_coloured(j.verdict)}" for j in step.judgements)
+        lines.append(f"  after {printable(step.patch)}: {said}")
+        lines += [f"  {line}" for line in _judgement_lines(bad, step.logs)]
+    return lines
+
+
+def _judgement_lines(
+    judgements: Sequence[Judgement], evidence: Path, runs: Sequence[Run] = ()
+) -> list[str]:
+    lines = []
+    width = max((len(each.validation.name) for each in judgements), default=0)
+    for judgement, run in zip_longest(judgements, runs):
         details = verdict_views.details(judgement)
-        if run.skipped and judgement.verdict != "skipped":
+        if run and run.skipped and judgement.verdict != "skipped":
             details.append(f"from earlier runs; not run this time: {run.skipped}")
         if judgement.verdict not in (*_GOOD, *_OPEN):
             shown = dict.fromkeys(judgement.tally(side).run.id for side in SIDES)
@@ -102,7 +147,8 @@ def status_lines(status: "Status") -> list[str]:
     if status.rebasing:
         lines.append("  a rebase is waiting for --continue or --abort")
     if check := status.check:
-        found = ", ".join(filter(None, [check.report.outcome, printable(summary(check.report))]))
+        parts = [check.report.outcome, summary(check.report), check.reason]
+        found = printable(", ".join(filter(None, parts)))
         lines.append(
             f"  on {check.report.onto.label}: {found} ({check.checked:%Y-%m-%d %H:%M} UTC)"
         )

@@ -1,6 +1,6 @@
 """What a validation needs installed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -63,6 +63,19 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
             dependencies=False if self.dependencies is False else None,
             environment="as-is" if self.environment == "as-is" else None,
         )
+
+    def with_packages(self, requirements: Iterable[str]) -> "Needs":
+        """With each of these in place of the requirement of the same name."""
+        needs = self
+        for text in requirements:
+            wanted = Requirement(text)
+            if (name := canonicalize_name(wanted.name)) == "torch":
+                needs = structs.replace(needs, torch=str(wanted.specifier) or None)
+            else:
+                named = zip(needs.requirements or (), needs.distributions, strict=True)
+                others = [each for each, own in named if own != name]
+                needs = structs.replace(needs, requirements=(*others, text))
+        return needs.normalised()
 
     def accepts_torch(self, version: str) -> bool:
         return self.torch is None or version_range(self.torch).contains(version)

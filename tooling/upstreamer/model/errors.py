@@ -71,6 +71,13 @@ class StaleError(UpstreamerError):
     exit_code = Exit.NEGATIVE
 
 
+class NotProvenError(UpstreamerError):
+    """A step needed a verdict that the runs did not give."""
+
+    kind = "not-proven"
+    exit_code = Exit.NEGATIVE
+
+
 class NoEvidenceError(StaleError):
     kind = "no-evidence"
 

@@ -17,6 +17,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = field(default_factory=dict)
     timeout: float | None = None
     stall: float | None = None
+    packages: tuple[str, ...] = ()  # requirements, torch among them, in place of the series'
     # These three change how often and how a validation runs, and not what it is.
     repeat: int | None = None
     launcher: Launcher | None = None
@@ -29,7 +30,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
             key: new for key, new in given.items() if new not in (None, getattr(validation, key))
         }
         env = {key: new for key, new in sorted(self.env.items()) if validation.env.get(key) != new}
-        return {**found, "env": env} if env else found
+        more = {"env": env, "with": sorted(self.packages)}
+        return {**found, **{key: value for key, value in more.items() if value}}
 
     def stored(self, validation: Validation) -> dict[str, Any]:
         """The same, with a secret's hash in place of its value."""
@@ -46,6 +48,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
                 for name, text in value.items():
                     sets = "sets otherwise" if name in validation.env else "does not set"
                     found.append(f"ran with --env {name}={text}, which the series {sets}")
+            elif key == "with":
+                found.append(f"ran with {flags({key: value})}")
             else:
                 own = getattr(validation, key)
                 series = "none" if own is None else f"{own:g}"
@@ -63,9 +67,11 @@ class Overrides(Struct, frozen=True, kw_only=True):
 
 def applied(validation: Validation, changes: Mapping[str, Any]) -> Validation:
     env = {**validation.env, **changes.get("env", {})}
-    return structs.replace(validation, **{**changes, "env": env})
+    own = {key: value for key, value in changes.items() if key != "with"}
+    return structs.replace(validation, **{**own, "env": env})
 
 
 def flags(changes: Mapping[str, Any]) -> str:
-    plain = [f"--{key} {value:g}" for key, value in changes.items() if key != "env"]
+    plain = [f"--{key} {value:g}" for key, value in changes.items() if key not in ("env", "with")]
+    plain += [f"--with {each}" for each in changes.get("with", ())]
     return " ".join([*plain, *(f"--env {k}={v}" for k, v in changes.get("env", {}).items())])

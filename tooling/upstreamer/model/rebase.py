@@ -52,6 +52,8 @@ class Check(Struct, frozen=True, kw_only=True):
     checked: datetime
     fingerprint: str  # of the series that was checked
     report: Report
+    finding: str | None = None  # of --validate, with its reason
+    reason: str | None = None
 
 
 class Stop(Struct, frozen=True):
@@ -76,6 +78,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     stop: Stop | None = None  # None while git is at work
     result: str | None = None  # the fingerprint of the series that is about to be stored
     waiting: tuple[str, ...] = ()  # the series stacked on it, which follow
+    validate: bool = False  # the pin moves only if the series is proven there
 
 
 def short(revision: str) -> str:

@@ -23,6 +23,7 @@ FORMAT = 1
 Device = Literal["cpu", "cuda", "neuron"]
 Role = Literal["proof", "guard"]
 Launcher = Literal["fork", "torchrun"]
+Command = str | tuple[str, ...]  # for a shell, or a program and its arguments
 Program = Literal["script", "pytest", "command"]
 State = Literal["active", "landed", "superseded", "withdrawn"]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
@@ -80,6 +81,8 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
     release_prefix: str = ""
     context: ContextWidth = 3
     nightly: Nightly | str | None = None
+    build: Command = ()
+    overlay: bool = False
 
     def __post_init__(self) -> None:
         if self.git is None and self.pypi is None:
@@ -91,6 +94,8 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
             with checking("pypi"):
                 check_name(self.pypi, "PyPI project")
         _check_paths(import_path=self.import_path, release_prefix=[self.release_prefix or "."])
+        if "\0" in "".join(self.build):
+            raise BadValueError("build", "it holds a NUL character")
         if wrong := [name for name in self.packages if not name.isidentifier()]:
             raise BadValueError("packages", f"{wrong[0]!r} is not a top-level import name")
         with checking("nightly"):
@@ -147,6 +152,8 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
     repeat: Annotated[int, Meta(ge=1, le=MOST_REPEATS)] = 1
     launcher: Launcher | None = None
     end_deadlocks: bool = True
+    build: Command | None = None
+    overlay: bool | None = None
     figure: tuple[Figure, ...] = ()
 
     def __post_init__(self) -> None:
@@ -162,6 +169,7 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
         _check_paths(script=scripts, setup=self.setup, tests_from_patch=self.tests_from_patch)
         check_env(self.env)
         lists = {"args": self.args, "pytest": self.pytest, "command": self.command}
+        lists["build"] = tuple(self.build or ())
         for key, texts in {**lists, "env": tuple(self.env.values())}.items():
             if any("\0" in text for text in texts or ()):
                 raise BadValueError(key, "a value holds a NUL character")

@@ -126,7 +126,8 @@ def _judge_pool(
         )
 
     pairs = [pair for run in ran for pair in run.pairs]
-    counted = [pair for pair in pairs if "error" not in (pair.before.status, pair.after.status)]
+    ended = {"passed", "failed"}
+    counted = [pair for pair in pairs if {pair.before.status, pair.after.status} <= ended]
     found = Judgement(
         validation,
         "inconclusive",
@@ -143,7 +144,7 @@ def _judge_pool(
 
 def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally:
     every = [(run, pair.side(name), pair.seed) for run in runs for pair in run.pairs]
-    counted = [each for each in every if each[1].status != "error"]
+    counted = [each for each in every if each[1].status in ("passed", "failed")]
     failed = [each for each in counted if each[1].status == "failed"]
     unexpected = [each for each in failed if not as_declared(validation, each[1])]
     # A side that could not run counts only while its run is the latest; a failure counts for good.
@@ -155,12 +156,14 @@ def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally
             for pair in run.pairs
             if _lost_its_tests(pair)
         ]
-    return Tally(len(failed), len(counted), *(unusable or unexpected or failed or counted)[-1])
+    return Tally(
+        len(failed), len(counted), *(unusable or unexpected or failed or counted or every)[-1]
+    )
 
 
 def _lost_its_tests(pair: Pair) -> bool:
     """Tests ran before and none after, which the machine that both sides shared cannot explain."""
-    return pair.before.status != "error" and cases.ran_no_test(pair.after)
+    return pair.before.status in ("passed", "failed") and cases.ran_no_test(pair.after)
 
 
 def _decide(found: Judgement) -> tuple[Verdict, str]:
@@ -168,6 +171,10 @@ def _decide(found: Judgement) -> tuple[Verdict, str]:
     for name in SIDES:
         if (side := found.tally(name).side).status == "error" and side.cause:
             return "inconclusive", f"the {name} side does not count: {side.cause.message}"
+    if "skipped" in (before.side.status, after.side.status):
+        if before.side.status == "passed" and validation.role == "proof":
+            return "not-reproduced", "it passes without the patches"
+        return "inconclusive", "only one side was run"
     if regression := _regression(found):
         return "regressed", regression
     if validation.role == "guard":

@@ -49,10 +49,12 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
             else:
                 cleaned.remove(checkout.path)
             cleaned.remove(workspace.rendered / name)
+            cleaned.remove(workspace.trials / name)
     if cache:
         store = context.cache
         with store.in_use(alone=True):
-            for folder in (store.clones, store.downloads, store.environments, store.scratch):
+            made = (store.environments, store.builds, store.scratch)
+            for folder in (store.clones, store.downloads, *made):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):
                 cleaned.remove(leftover)

@@ -10,6 +10,7 @@ from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
 from upstreamer.adapters.store.workspace import Workspace, is_local_path
 from upstreamer.harness.protocol import ABSENT
+from upstreamer.model.environment import Needs
 from upstreamer.model.errors import NoEvidenceError, StaleError
 from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops.context import Context
@@ -37,9 +38,7 @@ def describe(context: Context, name: str) -> Described:
         read_log = EvidenceStore(workspace, name).read_log
         import_path = series.upstream.import_path
         validations = [
-            facts.gather(
-                each, series.settings.needs(each.validation), import_path, read_log, places
-            )
+            facts.gather(each, _needs(series, each), import_path, read_log, places)
             for each in judgements
         ]
         prose, result = load_prose(workspace, series), result_of(judgements)
@@ -55,6 +54,11 @@ def describe(context: Context, name: str) -> Described:
             context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
         path = workspace.write_description(name, body)
     return Described(path, title_and_prose(series, prose)[0], result)
+
+
+def _needs(series: StoredSeries, judgement: Judgement) -> Needs:
+    packages = judgement.runs[-1].overrides.get("with", ())
+    return series.settings.needs(judgement.validation).with_packages(packages)
 
 
 def _current_judgements(workspace: Workspace, series: StoredSeries) -> list[Judgement]:

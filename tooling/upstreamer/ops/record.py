@@ -1,6 +1,7 @@
 """Run one validation, before and after, and store what happened."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from upstreamer import __version__
 from upstreamer.adapters import environments, hardware, interpreters
+from upstreamer.adapters.compiled import BuildError
 from upstreamer.adapters.interpreters import Interpreter
 from upstreamer.adapters.launch import local
 from upstreamer.adapters.launch.collector import Collector
@@ -22,12 +24,14 @@ from upstreamer.base import files
 from upstreamer.harness.protocol import ABSENT
 from upstreamer.harness.seeds import FAMILY
 from upstreamer.model import overrides
+from upstreamer.model.environment import Needs
 from upstreamer.model.errors import ConflictError
-from upstreamer.model.evidence import Cause, Pair, Run
+from upstreamer.model.evidence import SIDES, Cause, Pair, Run
 from upstreamer.model.overrides import Overrides
 from upstreamer.model.series import FORMAT, Validation
 from upstreamer.model.wording import counted
 from upstreamer.ops import trees
+from upstreamer.ops.completing import complete
 from upstreamer.ops.context import Context
 from upstreamer.ops.standing import digests, inputs_of
 
@@ -39,6 +43,21 @@ class Where:
     python: str | None = None
     as_is: bool = False
     overrides: Overrides = field(default_factory=Overrides)
+    more_pythons: tuple[str, ...] = ()
+
+    def each(self, needs: Needs) -> list["Where"]:
+        """Of several interpreters, each runs with the torch that it has."""
+        if not self.more_pythons:
+            return [self]
+        found, pinned = [], needs
+        for name in (self.python, *self.more_pythons):
+            torch = interpreters.inspect(name).torch
+            if pinned.torch is None:  # then the first one's stands for the series' own
+                pinned = replace(pinned, torch=torch)
+            other = [] if torch is None or pinned.accepts_torch(torch) else [f"torch=={torch}"]
+            given = replace(self.overrides, packages=(*other, *self.overrides.packages))
+            found.append(Where(name, self.as_is, given))
+        return found
 
 
 @dataclass(frozen=True)
@@ -48,8 +67,10 @@ class Recorder:
     built: trees.Built
     validation: Validation
     where: Where
+    sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
 
-    def record(self) -> Run:
+    def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
+        """A run that is stored `elsewhere` is no evidence."""
         started, given = datetime.now(UTC), self.where.overrides
         run = Run(
             format=FORMAT,
@@ -63,9 +84,10 @@ class Recorder:
             versions={"upstreamer": __version__},
             overrides=given.stored(self.validation),
             deviations=tuple(given.deviations(self.validation)),
+            checking=checking,
         )
         store = EvidenceStore(self.context.workspace, self.series.name)
-        with store.recording(run.id) as folder:
+        with store.recording(run.id, elsewhere) as folder:
             run = replace(self._perform(run, self._plan(), folder), finished=datetime.now(UTC))
             store.write(folder, run)
         return run
@@ -87,7 +109,7 @@ class Recorder:
         if device != "cpu" and len(plan.devices) < ranks:
             return replace(run, skipped=hardware.why_too_few(device, ranks, validation.env))
         try:
-            tree_ids = trees.side_trees(series, self.built, validation)
+            tree_ids = self.sides() if self.sides else self._own_sides()
         except ConflictError as error:
             side = unusable("setup", error.message)
             return replace(run, pairs=(Pair(side, side),))
@@ -95,7 +117,13 @@ class Recorder:
         python = self._interpreter()
         with files.scratch(cache.scratch) as folder:
             repository = self.built.repository
-            prepared = prepare(workspace, cache, series, plan, repository, tree_ids, folder)
+            pin = self.built.pin
+            prepared = prepare(workspace, cache, series, plan, repository, pin, tree_ids, folder)
+            try:
+                notes = complete(cache, series, validation, prepared, python)
+            except BuildError as error:
+                side = unusable("build", str(error))
+                return replace(run, pairs=(Pair(side, side),))
             named = digests(workspace, prepared.job["named"])
             collector = Collector(prepared, validation, logs, lambda each: self._show(plan, each))
             collector.files.update({**run.inputs.files, **named}.items())
@@ -112,12 +140,19 @@ class Recorder:
             places=places(prepared.job, python, cache),
             launcher="torchrun" if collector.cold else plan.launcher,
             backends=tuple(sorted(collector.backends)),
-            notes=tuple(_notes(validation, collector)),
+            notes=(*notes, *_notes(validation, collector)),
         )
         return self._with_pairs(run, collector.pairs(failure), collector.files)
 
+    def _own_sides(self) -> dict[str, str]:
+        found = trees.side_trees(self.series, self.built, self.validation)
+        return dict(zip(SIDES, found, strict=True))
+
     def _interpreter(self) -> Interpreter:
         needs, cache = self.series.settings.needs(self.validation), self.context.cache
+        needs = needs.with_packages(self.where.overrides.packages)
+        if needs.environment == "as-is" and self.where.overrides.packages:
+            needs = replace(needs, environment=None)
         needs = replace(needs, environment="as-is") if self.where.as_is else needs
         python = environments.prepare(cache, interpreters.inspect(self.where.python), needs)
         if self.validation.program == "pytest" and "pytest" not in python.installed:

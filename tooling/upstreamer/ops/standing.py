@@ -24,7 +24,7 @@ from upstreamer.model.verdicts import Judgement, Result, judge, result_of
 
 # `shows` and `stand_ins` are prose. The others are recorded by content, in other fields.
 _NOT_SETTINGS = {"name", "shows", "stand_ins", "setup", *Needs.__struct_fields__}
-_IMPORT_SETTINGS = ("import_path", "packages", "release_prefix")
+_IMPORT_SETTINGS = ("import_path", "packages", "release_prefix", "build", "overlay")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def _standing(validation: Validation, now: Inputs, runs: list[Run], made: Run | 
     if current := [run for run in runs if not changes(run.inputs, now)]:
         wanted = made.overrides if made and any(run.id == made.id for run in current) else None
         return Standing(validation, judge(validation, current, wanted), [])
-    last = next((run.inputs for run in reversed(runs) if run.validation == validation.name), None)
+    own = (run for run in reversed(runs) if run.validation == validation.name and not run.checking)
+    last = next((run.inputs for run in own), None)
     if last is None:
         return Standing(validation, None, [])
     # Judged by the settings that those runs had, not by today's.

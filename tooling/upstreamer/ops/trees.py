@@ -116,6 +116,10 @@ def notes(series: StoredSeries, built: Built) -> list[str]:
     return found
 
 
+def lent_paths(validation: Validation) -> list[str]:
+    return [PurePosixPath(path).as_posix() for path in validation.tests_from_patch]
+
+
 def side_trees(series: StoredSeries, built: Built, validation: Validation) -> tuple[str, str]:
     """The trees that a validation runs. Raises ConflictError if a setup patch does not fit."""
     repository = built.repository
@@ -124,7 +128,7 @@ def side_trees(series: StoredSeries, built: Built, validation: Validation) -> tu
         before, after = (
             take_paths(repository, tree, built.pin, [unshipped.FOLDER]) for tree in (before, after)
         )
-    if paths := [PurePosixPath(path).as_posix() for path in validation.tests_from_patch]:
+    if paths := lent_paths(validation):
         for path in paths:
             if not repository.entries(after, [path]):
                 raise InputError(f"tests_from_patch of {validation.name}: the tree has no {path}")

@@ -13,8 +13,10 @@ from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops import trees
 from upstreamer.ops.apply import refuse_unexported, require_committed
 from upstreamer.ops.context import Context
+from upstreamer.ops.each import AfterPatch, after_each
 from upstreamer.ops.record import Recorder, Where
 from upstreamer.ops.standing import current_result, standings
+from upstreamer.ops.trials import Trials
 
 Source = Literal["patches", "checkout"]
 
@@ -24,9 +26,12 @@ class Validated:
     result: Result
     judgements: list[Judgement]  # over these runs and earlier ones with the same inputs
     runs: list[Run]
+    each: list[AfterPatch] | None = None
 
 
-def validate(context: Context, name: str, where: Where, use: Source | None = None) -> Validated:
+def validate(
+    context: Context, name: str, where: Where, use: Source | None = None, *, each: bool = False
+) -> Validated:
     workspace = context.workspace
     workspace.require_series(name)
     with context.working():
@@ -46,20 +51,38 @@ def validate(context: Context, name: str, where: Where, use: Source | None = Non
                 refuse_unexported(
                     checkout, name, built, "or validate with --use patches or --use checkout"
                 )
+        if each and all(one.role != "guard" for one in series.settings.validation):
+            raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
         runs = [
-            Recorder(context, series, built, validation, where).record()
+            Recorder(context, series, built, validation, chosen).record()
             for validation in series.settings.validation
+            for chosen in where.each(series.settings.needs(validation))
         ]
-        found = standings(workspace, series, runs)
         # A description that was rendered before a run with overrides does not disclose that run.
         overridden = any(run.overrides for run in runs)
-        now = found if series is stored else standings(workspace, stored)
-        if overridden or earlier != current_result(now):
+        if overridden or earlier != current_result(standings(workspace, stored)):
             workspace.set_description_aside(name)
+        judgements = judge_new(workspace, series, runs)
+        found = Validated(result_of(judgements), judgements, runs)
+        if each:
+            made = Trials.begin(context, series, built, where, "each")
+            steps = after_each(made, judgements, workspace.evidence / name)
+            every = [*judgements, *(one for step in steps for one in step.judgements)]
+            return replace(found, result=result_of(every), each=steps)
+    return found
+
+
+def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> list[Judgement]:
+    """For each of these runs, the judgement of the pool that it has joined."""
+    found = [
+        standing
+        for run in runs
+        for standing in standings(workspace, series, [run])
+        if standing.validation.name == run.validation
+    ]
     if changed := [change for each in found for change in each.changed]:
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
-    judgements = [each.current for each in found if each.current]
-    return Validated(result_of(judgements), judgements, runs)
+    return [each.current for each in found if each.current]
 
 
 def check_scripts(workspace: Workspace, series: StoredSeries) -> None:

@@ -1,7 +1,7 @@
 """Making new trees from old ones. Nothing here applies a hunk by fuzz."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.model.diff import Diff
@@ -61,6 +61,21 @@ def take_paths(repository: Repository, tree: str, source: str, paths: Sequence[s
     nothing = ("0", "0" * len(tree))
     entries = dict.fromkeys(repository.entries(tree, paths), nothing)
     entries.update(repository.entries(source, paths))
+    return _with_entries(repository, tree, entries)
+
+
+def with_contents(repository: Repository, tree: str, contents: Mapping[str, bytes]) -> str:
+    """The tree with other bytes in some of its files."""
+    entries = repository.entries(tree, list(contents)) if contents else {}
+    write = ("hash-object", "-w", "--stdin", "--no-filters")
+    changed = {
+        path: (entries[path][0], repository.git(*write, stdin=data).text)
+        for path, data in contents.items()
+    }
+    return _with_entries(repository, tree, changed)
+
+
+def _with_entries(repository: Repository, tree: str, entries: Mapping[str, tuple[str, str]]) -> str:
     rows = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items())
     with repository.index(tree) as env:
         repository.git("update-index", "-z", "--index-info", stdin=os.fsencode(rows), env=env)

@@ -40,13 +40,15 @@ class Collector:
 
     def pairs(self, failure: str) -> list[Pair]:
         """Up to the first with a side that did not run, for which `failure` is the reason."""
-        found = []
+        found, trees = [], self._prepared.trees
         for index, seed in enumerate(self._prepared.job["seeds"]):
             before, after = (
-                self._sides.get((index, name)) or unusable("launch", failure, tree)
-                for name, tree in self._prepared.trees.items()
+                self._sides.get((index, name)) or unusable("launch", failure, trees[name])
+                if name in trees
+                else Side(status="skipped")
+                for name in SIDES
             )
             found.append(Pair(before, after, seed))
-            if any((index, name) not in self._sides for name in SIDES):
+            if any((index, name) not in self._sides for name in trees):
                 break
         return found

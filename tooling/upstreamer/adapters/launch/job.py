@@ -17,7 +17,6 @@ from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.harness.protocol import BOOT, Job, SideJob
 from upstreamer.model import declared, packages
-from upstreamer.model.evidence import SIDES
 from upstreamer.model.series import Launcher, Validation
 
 _OUR_PACKAGE = str(Path(BOOT).parents[1])
@@ -41,6 +40,7 @@ class Prepared:
     job: Job
     trees: dict[str, str]  # by side, as are the packages that only the other side has
     absent: dict[str, set[str]]
+    patched: set[str]  # the files in which a side differs from the pin
 
 
 def prepare(
@@ -49,19 +49,19 @@ def prepare(
     series: StoredSeries,
     plan: Plan,
     repository: Repository,
-    tree_ids: tuple[str, str],
+    pin: str,
+    trees: dict[str, str],
     folder: Path,
 ) -> Prepared:
     upstream, validation = series.upstream, plan.validation
-    trees: dict[str, str] = dict(zip(SIDES, tree_ids, strict=True))
     listings = {name: repository.entries(tree) for name, tree in trees.items()}
     offered = {
         name: packages.importable(listing, upstream.import_path)
         for name, listing in listings.items()
     }
-    either = offered["before"] | offered["after"]
+    either = set[str]().union(*offered.values())
     touched = [path for patch in series.patches.values() for path in patch.diff.paths]
-    every_file = {*listings["before"], *listings["after"]}
+    every_file = set[str]().union(*listings.values())
     patched = packages.patched(every_file, upstream.import_path, touched)
 
     sides = []
@@ -104,7 +104,9 @@ def prepare(
         folder=str(folder),
         sides=sides,
     )
-    return Prepared(job, trees, {name: either - own for name, own in offered.items()})
+    absent = {name: either - own for name, own in offered.items()}
+    changed = {path for tree in trees.values() for path in repository.changed_paths(pin, tree)}
+    return Prepared(job, trees, absent, changed)
 
 
 def _arguments(

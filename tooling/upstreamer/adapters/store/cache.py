@@ -20,6 +20,7 @@ class Cache:
         self.clones = self.root / "clones"
         self.downloads = self.root / "downloads"
         self.environments = self.root / "environments"
+        self.builds = self.root / "builds"
         self.scratch = self.root / "scratch"
 
     def clone(self, upstream: str, url: str | None) -> Path:

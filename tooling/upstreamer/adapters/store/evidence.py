@@ -29,9 +29,9 @@ class EvidenceStore:
         self._workspace = workspace
         self.folder = workspace.evidence / series
 
-    def recording(self, run_id: str) -> AbstractContextManager[Path]:
+    def recording(self, run_id: str, elsewhere: Path | None) -> AbstractContextManager[Path]:
         """A folder for the logs and the record. It appears under its name when it is whole."""
-        return files.staged(self.folder / run_id)
+        return files.staged((elsewhere or self.folder) / run_id)
 
     @staticmethod
     def write(folder: Path, run: Run) -> None:

@@ -19,9 +19,21 @@ T = TypeVar("T", Check, Pending)
 PENDING = ".git/upstreamer-rebase.json"  # in a checkout
 
 
-def record_check(workspace: Workspace, series: StoredSeries, report: Report) -> None:
-    now = datetime.now(UTC)
-    check = Check(format=FORMAT, checked=now, fingerprint=series.fingerprint, report=report)
+def record_check(
+    workspace: Workspace,
+    series: StoredSeries,
+    report: Report,
+    finding: str | None = None,
+    reason: str | None = None,
+) -> None:
+    check = Check(
+        format=FORMAT,
+        checked=datetime.now(UTC),
+        fingerprint=series.fingerprint,
+        report=report,
+        finding=finding,
+        reason=reason,
+    )
     _write(_check_file(workspace, series), check)
 
 

@@ -24,6 +24,7 @@ class Workspace:
         self.state = self.root / STATE
         self.checkouts = self.state / "checkouts"
         self.evidence = self.state / "evidence"
+        self.trials = self.state / "trials"
         self.rendered = self.state / "rendered"
 
     @classmethod

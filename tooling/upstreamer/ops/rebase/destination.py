@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.version import Version
@@ -51,6 +51,7 @@ class Destination:
     objects: Objects
     memo: Memo
     merger: Merger
+    planned: dict[str, StoredSeries] = field(default_factory=dict)  # as a check would leave them
 
     @property
     def tree(self) -> str:

@@ -19,6 +19,7 @@ from upstreamer.ops import stacks, trees
 from upstreamer.ops.context import Context
 from upstreamer.ops.rebase.explain import edits_of
 from upstreamer.ops.rebase.plan import Planner
+from upstreamer.ops.rebase.prove import Prover
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def at_destination(
     """The series with its new pin and parent, and these patches."""
     to, series, below = planner.to, planner.series, {}
     if parent:
-        stacked_on = load_series(to.context.workspace, parent)
+        stacked_on = to.planned.get(parent) or load_series(to.context.workspace, parent)
         if stacked_on.settings.pin.identity != to.pin.identity:
             raise InputError(f"{parent}, which {series.name} is stacked on, is not on {to.label}")
         below = stacked_on.stack
@@ -53,13 +54,24 @@ def at_destination(
     return replace(series, settings=settings, patches=named, below=below, held=False)
 
 
-def store(planner: Planner, parent: str | None, result: Result, report: Report) -> Report:
-    to, old, context = planner.to, planner.series, planner.to.context
+def rebased(
+    planner: Planner, parent: str | None, result: Result
+) -> tuple[StoredSeries, trees.Built, dict[str, Patch]]:
+    """The series as it would be stored, its commits, and the setup patches that came along."""
     new = at_destination(planner, parent, result.patches)
-    built = trees.build_on(to.repository, to.commit, new)
+    built = trees.build_on(planner.to.repository, planner.to.commit, new)
     trees.require_same_files(built, result.onto, result.tip)
     setup = _carry_setup(planner, built)
-    new = replace(new, setup={**old.setup, **setup})
+    return replace(new, setup={**planner.series.setup, **setup}), built, setup
+
+
+def store(
+    planner: Planner, parent: str | None, result: Result, report: Report, prover: Prover | None
+) -> Report:
+    old, context = planner.series, planner.to.context
+    new, built, setup = rebased(planner, parent, result)
+    if prover:
+        prover.require(new, built)
     notes = [*report.notes, *_strayed(planner, new, built), *trees.notes(new, built)]
     notes += _validation_notes(old, new, built)
 

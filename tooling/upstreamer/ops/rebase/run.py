@@ -10,7 +10,7 @@ from upstreamer.adapters.git import unshipped
 from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.store import rebases
 from upstreamer.adapters.store.series import StoredSeries, load_series, load_settings
-from upstreamer.model.errors import InputError, UpstreamerError
+from upstreamer.model.errors import InputError, NotProvenError, UpstreamerError
 from upstreamer.model.pin import Pin
 from upstreamer.model.rebase import Report
 from upstreamer.model.series import Series
@@ -20,12 +20,17 @@ from upstreamer.ops.context import Context
 from upstreamer.ops.rebase import finish, stopped
 from upstreamer.ops.rebase.destination import Destination, open_destination
 from upstreamer.ops.rebase.plan import Plan, Planner
+from upstreamer.ops.rebase.prove import Proof, Prover
+from upstreamer.ops.record import Where
 
 
 @contextmanager
-def rebasing(context: Context, onto: str | Pin, *, check: bool = False) -> Iterator["Rebase"]:
+def rebasing(
+    context: Context, onto: str | Pin, *, check: bool = False, where: Where | None = None
+) -> Iterator["Rebase"]:
+    """With `where`, the validations run at the destination."""
     with context.working(), ExitStack() as stack:
-        yield Rebase(context, onto, check, stack)
+        yield Rebase(context, onto, check, stack, Prover(context, where, check) if where else None)
 
 
 def in_order(context: Context, names: Sequence[str]) -> list[str]:
@@ -47,7 +52,15 @@ def in_progress(context: Context) -> list[str]:
 
 
 class Rebase:
-    def __init__(self, context: Context, onto: str | Pin, check: bool, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        context: Context,
+        onto: str | Pin,
+        check: bool,
+        stack: ExitStack,
+        prover: Prover | None,
+    ) -> None:
+        self._prover = prover
         self._context = context
         self._onto = onto
         self._check = check
@@ -60,9 +73,12 @@ class Rebase:
     def rebase(self, name: str) -> Report:
         if self._check:  # it changes no series, so it need not wait for any
             series = load_series(self._context.workspace, name)
-            report = self._plan(Planner(self._destination(series), series))[0].report
-            rebases.record_check(self._context.workspace, series, report)
-            return report
+            planner = Planner(self._destination(series), series)
+            plan, parent = self._plan(planner)
+            proof = self._try_out(planner, plan, parent)
+            said = (proof.finding, proof.reason) if proof else ()
+            rebases.record_check(self._context.workspace, series, plan.report, *said)
+            return plan.report
         with self._context.editing(name) as series:
             checkout = Checkout(self._context.workspace.checkouts / name)
             refuse_during_rebase(checkout, name)
@@ -77,10 +93,24 @@ class Rebase:
             stopped.add_waiting(self._context, report.blocked_by, name)
         return report
 
+    def proof(self, name: str) -> Proof | None:
+        return self._prover.proofs.get(name) if self._prover else None
+
+    def _try_out(self, planner: Planner, plan: Plan, parent: str | None) -> Proof | None:
+        if self._prover is None:
+            return None
+        if plan.report.outcome in ("conflict", "landed"):
+            return self._prover.unmerged(planner)
+        new, built, _ = finish.rebased(planner, parent, _result(planner, plan))
+        planner.to.planned[new.name] = new
+        return self._prover.merged(new, built)
+
     def resume(self, name: str) -> Report:
         with self._context.editing(name) as series:
             planner = Planner(self._destination(series), series)
-            report = stopped.InCheckout(planner).resume(stopped.pending_of(self._context, name))
+            report = stopped.InCheckout(planner, self._prover).resume(
+                stopped.pending_of(self._context, name)
+            )
             self._note_stored(planner, report)
         return report
 
@@ -127,29 +157,37 @@ class Rebase:
         series, report = planner.series, plan.report
         if report.outcome == "landed":
             finish.mark_landed(self._context, series, report.landed_in)
+            self._try_out(planner, plan, parent)
         if plan.onto is None or plan.tip is None:
             return report
         if report.outcome == "conflict":
-            report = stopped.InCheckout(planner).begin(plan, parent)
+            report = stopped.InCheckout(planner, self._prover).begin(plan, parent)
         else:
-            steps = zip(plan.kept, (plan.onto, *plan.trees), plan.trees, strict=False)
-            patches = [
-                replace(
-                    series.patches[planner.names[at]],
-                    diff=unshipped.whole_diff(planner.to.repository, old, new, series.context),
-                )
-                for at, old, new in steps
-            ]
-            report = finish.store(
-                planner, parent, finish.Result(patches, plan.onto, plan.tip), report
-            )
+            try:
+                report = finish.store(planner, parent, _result(planner, plan), report, self._prover)
+            except NotProvenError as error:
+                report = structs.replace(report, notes=(*report.notes, error.message))
         self._note_stored(planner, report)
         return report
 
     def _note_stored(self, planner: Planner, report: Report) -> None:
-        if report.outcome != "conflict":
+        proof = self.proof(planner.series.name)
+        if report.outcome != "conflict" and (proof is None or proof.result == "proven"):
             stored = load_series(self._context.workspace, planner.series.name)
             self._tips[stored.name] = planner.to.objects.tree_of(planner.to.build(stored).tip)
+
+
+def _result(planner: Planner, plan: Plan) -> finish.Result:
+    """Of a plan in which every patch has merged."""
+    series, onto = planner.series, str(plan.onto)
+    patches = [
+        replace(
+            series.patches[planner.names[at]],
+            diff=unshipped.whole_diff(planner.to.repository, old, new, series.context),
+        )
+        for at, old, new in zip(plan.kept, (onto, *plan.trees), plan.trees, strict=False)
+    ]
+    return finish.Result(patches, onto, str(plan.tip))
 
 
 def _retired_by_hand(settings: Series) -> bool:

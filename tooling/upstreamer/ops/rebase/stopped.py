@@ -8,7 +8,7 @@ from upstreamer.adapters.git.checkout import BRANCH, Checkout
 from upstreamer.adapters.git.replay import Replay
 from upstreamer.adapters.git.resolutions import Resolutions
 from upstreamer.adapters.store import rebases
-from upstreamer.model.errors import ConflictError, InputError, UnexportedError
+from upstreamer.model.errors import ConflictError, InputError, NotProvenError, UnexportedError
 from upstreamer.model.patch import Patch
 from upstreamer.model.rebase import Pending, Report, Stop
 from upstreamer.model.series import FORMAT
@@ -18,6 +18,7 @@ from upstreamer.ops.context import Context
 from upstreamer.ops.export import storable
 from upstreamer.ops.rebase import finish
 from upstreamer.ops.rebase.plan import Plan, Planner
+from upstreamer.ops.rebase.prove import Prover
 
 
 def pending_of(context: Context, name: str) -> Pending:
@@ -38,8 +39,8 @@ def add_waiting(context: Context, name: str, child: str) -> None:
 
 
 class InCheckout:
-    def __init__(self, planner: Planner) -> None:
-        self._planner = planner
+    def __init__(self, planner: Planner, prover: Prover | None) -> None:
+        self._planner, self._prover = planner, prover
         self._to, self._series = planner.to, planner.series
         workspace = self._to.context.workspace
         self._checkout = Checkout(workspace.checkouts / self._series.name)
@@ -64,6 +65,7 @@ class InCheckout:
             original=planner.built.tip,
             base=base,
             picks={planner.source.commits[at]: planner.names[at] for at in plan.kept},
+            validate=self._prover is not None,
         )
         self._save(pending, None)
         self._replay.start(base, pending.picks)
@@ -145,7 +147,11 @@ class InCheckout:
         result = finish.Result(patches, pending.base, head)
         stored = finish.at_destination(self._planner, pending.parent, patches).fingerprint
         self._save(structs.replace(pending, result=stored), pending.stop)
-        report = finish.store(self._planner, pending.parent, result, report)
+        try:
+            report = finish.store(self._planner, pending.parent, result, report, self._prover)
+        except NotProvenError as error:
+            advice = "mend it in the checkout and --continue, or give up with --abort"
+            return structs.replace(report, notes=(*report.notes, f"{error.message}: {advice}"))
         checkout.rebase_file.unlink()
         return report
 

@@ -1,0 +1,91 @@
+"""Where a failure ends, and where it began."""
+
+import itertools
+import random
+
+import pytest
+
+from support import BROKEN, FIXED
+from upstreamer.model.search import where_it_passes
+
+KEYS = {"ranks": 1, "fails_with": "the bug"}
+SOURCES = {"F": BROKEN, "P": FIXED, "X": "import gone\n"}
+
+
+def history(upstream, letters):
+    return [
+        upstream.commit({"toy/__init__.py": SOURCES[letter], "README": str(at)}, f"Step {at}")
+        for at, letter in enumerate(letters)
+    ]
+
+
+def test_it_finds_the_fix_past_a_state_that_cannot_run_and_stores_no_evidence(ws, upstream):
+    ws.add_validation(**KEYS)
+    commits = history(upstream, "FFFXFPPP")
+    row = ws.ok("bisect", "toy/fix", "--to", "main").row
+    assert row["fixed_in"] == commits[5]
+    steps = {step["state"]: step for step in row["steps"]}
+    assert steps[commits[3]]["outcome"] == "cannot-run"
+    assert "No module named 'gone'" in steps[commits[3]]["detail"]
+    assert ws.records() == []
+
+
+def test_it_names_no_commit_where_one_that_cannot_run_may_be_the_fix(ws, upstream):
+    ws.add_validation(**KEYS)
+    commits = history(upstream, "XP")
+    outcome = ws.run("bisect", "toy/fix", "--to", "main")
+    assert (outcome.code, outcome.row["fixed_in"], outcome.row["fixed_among"]) == (1, None, commits)
+
+
+def test_it_finds_the_release_where_the_failure_began_and_says_that_none_ends_it(empty, index):
+    for minor, letter in enumerate("PPFFF"):
+        index.wheel("toy", f"1.{minor}", {"toy/__init__.py": SOURCES[letter]})
+    index.wheel("toy", "1.2rc1", {"toy/__init__.py": BROKEN})
+    empty.ok("add", "toy", "--pypi", "toy")
+    empty.ok("new", "toy/fix", "--pin", "1.3")
+    empty.add_validation(**KEYS)
+    shown = empty.text("bisect", "toy/fix", "--from", "1.0", "--to", "1.4")
+    assert shown.code == 1
+    assert "cpu begins to fail in 1.2\n" in shown.out
+    assert "cpu still fails in 1.4, the latest" in shown.out
+    assert "no later than the pin" in empty.fails(2, "bisect", "toy/fix", "--to", "1.0")
+
+
+def test_repeats_find_the_commit_that_began_a_race(empty, upstream):
+    commits = history(upstream, "PFF")
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    empty.add_validation(
+        "assert toy.FIXED or os.environ['UPSTREAMER_SEED'] != '2', 'the bug'", **KEYS
+    )
+    command = ("bisect", "toy/fix", "--from", commits[0], "--seed", 0)
+    assert "does not show the bug at the pin" in empty.fails(1, *command)
+    row = empty.ok(*command, "--repeat", 3).row
+    assert row["began_in"] == commits[1]
+    assert "only 1 of 3 runs" in row["notes"][0]
+
+
+def searched(outcomes):
+    asked = []
+    found = where_it_passes(len(outcomes), lambda at: asked.append(at) or outcomes[at])
+    assert len(set(asked)) == len(asked)
+    return found, len(asked)
+
+
+def test_the_search_is_exact_wherever_the_neighbours_can_run():
+    for count in range(2, 9):
+        for edge in range(1, count + 1):
+            for broken in itertools.combinations(set(range(1, count)) - {edge - 1, edge}, 2):
+                outcomes = [None if at in broken else at < edge for at in range(count)]
+                assert searched(outcomes)[0] == (edge - 1, edge if edge < count else None)
+
+
+@pytest.mark.parametrize(("stretch", "most"), [(0, 15), (3000, 45)])
+def test_the_search_is_logarithmic_even_with_a_long_stretch_that_cannot_run(stretch, most):
+    chance = random.Random(1)
+    for _ in range(50):
+        edge, start = chance.randrange(1, 10_000), chance.randrange(1, 6000)
+        outcomes = [None if start <= at < start + stretch else at < edge for at in range(10_000)]
+        (failing, passing), asked = searched(outcomes)
+        assert (outcomes[failing], outcomes[passing]) == (True, False)
+        assert set(outcomes[failing + 1 : passing]) <= {None}
+        assert asked <= most

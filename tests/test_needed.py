@@ -1,0 +1,126 @@
+"""rebase --validate, and other versions of torch and of requirements."""
+
+import sys
+
+import pytest
+
+from support import BROKEN, FIXED, git, replace, write
+
+MEAN = "assert toy.mean(4, 2) == 2, 'wrong mean'"
+KEYS = {"ranks": 1, "fails_with": "wrong mean"}
+FAR = BROKEN + "\n\n\n\n"
+CONFLICTING = BROKEN.replace("return total", "return +total")
+STATES = {
+    "needed": ({"README": "new\n"}, "clean", 0),
+    "not-needed": ({"toy/__init__.py": FAR + "mean = lambda a, b: a / b\n"}, "clean", 1),
+    "no-longer-fixes": ({"toy/__init__.py": FAR + "mean = lambda a, b: a\n"}, "clean", 1),
+    "unknown": ({"toy/__init__.py": FAR + "import gone\n"}, "clean", 1),
+    "still-fails": ({"toy/__init__.py": CONFLICTING}, "conflict", 3),
+}
+
+
+@pytest.mark.parametrize("finding", STATES)
+def test_a_check_says_whether_the_fix_is_still_needed_and_changes_nothing(ws, upstream, finding):
+    files, outcome, code = STATES[finding]
+    ws.add_validation(MEAN, **KEYS)
+    upstream.commit(files)
+    stored = ws.stored()
+    checked = ws.run("rebase", "--check", "--validate")
+    assert (checked.row["finding"], checked.row["outcome"], checked.code) == (
+        finding,
+        outcome,
+        code,
+    )
+    assert ("No module named 'gone'" in checked.row["reason"]) == (finding == "unknown")
+    assert ws.stored() == stored
+    status = ws.ok("status")
+    assert (status.row["last_check"]["finding"], status.validation["verdict"]) == (finding, None)
+
+
+def test_upstreams_own_fix_is_found_behind_a_conflict_with_the_setup_patch_on(ws, upstream):
+    ws.add_validation("import ready\n" + MEAN, **KEYS)
+    ws.ok("import", "toy/fix", upstream.patch(({"ready.py": "X = 1\n"}, "Ready")), "--setup", "cpu")
+    upstream.commit({"toy/__init__.py": BROKEN.replace("return total", "return total * size**-1")})
+    shown = ws.text("rebase", "--check", "--validate")
+    assert shown.code == 3
+    assert "cpu no longer fails without the patches, in 1 run" in shown.out
+
+
+def test_the_pin_moves_only_where_the_series_is_proven_and_that_run_is_its_evidence(ws, upstream):
+    ws.add_validation(MEAN, **KEYS)
+    good = upstream.commit(STATES["needed"][0])
+    upstream.commit(STATES["not-needed"][0])
+    stored = ws.stored()
+    refused = ws.run("rebase", "--validate")
+    assert (refused.code, refused.row["moved"], ws.stored()) == (1, False, stored)
+    assert ws.ok("rebase", "--validate", "--onto", good).row["moved"]
+    assert ws.settings()["pin"]["commit"] == good
+    assert "**fixed**" in ws.description()
+
+
+def test_a_resolution_is_validated_too_and_can_be_mended(ws, upstream):
+    ws.add_validation(MEAN, **KEYS)
+    new = upstream.commit({"toy/__init__.py": CONFLICTING})
+    assert ws.run("rebase", "--validate").code == 3
+    write(ws.checkout, {"toy/__init__.py": FIXED.replace("/", "*")})
+    git(ws.checkout, "add", "-A")
+    refused = ws.run("rebase", "--continue")
+    assert (refused.code, refused.row["finding"]) == (1, "no-longer-fixes")
+    assert ws.settings()["pin"]["commit"] != new
+    write(ws.checkout, {"toy/__init__.py": FIXED})
+    git(ws.checkout, "commit", "-qa", "--amend", "--no-edit")
+    assert ws.ok("rebase", "--continue").row["finding"] == "needed"
+    assert ws.settings()["pin"]["commit"] == new
+
+
+def test_an_edit_during_the_validation_stops_the_rebase(ws, upstream):
+    ws.ok("apply", "toy/fix")
+    edit = f"open({str(ws.checkout / 'README')!r}, 'w').write('mine')\n"
+    ws.add_validation(edit + MEAN, **KEYS)
+    upstream.commit({"README": "new\n"})
+    stored = ws.stored()
+    assert "edited meanwhile" in ws.fails(1, "rebase", "--validate")
+    assert (ws.stored(), (ws.checkout / "README").read_text()) == (stored, "mine")
+
+
+def test_a_stacked_series_is_checked_on_its_parents_patches(ws, upstream):
+    ws.add_validation(MEAN, **KEYS)
+    ws.start(upstream, ({"toy/more.py": "X = 1\n"}, "More"), name="toy/top")
+    ws.set("toy/top", depends_on="fix")
+    write(ws.root, {"validation/top.py": "import toy\nassert toy.FIXED\nimport toy.more\n"})
+    with (ws.root / "patches/toy/top/series.toml").open("a") as file:
+        file.write('[[validation]]\nname = "top"\nscript = "validation/top.py"\nranks = 1\n')
+    upstream.commit({"README": "new\n"})
+    rows = ws.ok("rebase", "--check", "--validate").rows
+    assert [row["finding"] for row in rows.values()] == ["needed", "needed"]
+
+
+def test_run_options_need_validate(ws):
+    assert "only with --validate" in ws.fails(2, "rebase", "--repeat", 2)
+
+
+def test_with_keeps_its_evidence_beside_the_pinned_one(ws, index):
+    for version in ("1.0", "2.0"):
+        index.wheel("helper", version, {"helper.py": f"VERSION = {version}\n"})
+    ws.set(requirements=["helper==1.0"])
+    ws.validate("assert toy.FIXED or helper.VERSION == 2", prelude="import helper, toy", ranks=1)
+    other = ws.run("validate", "--with", "helper==2.0").validation
+    assert (other["verdict"], other["overrides"]) == ("not-reproduced", {"with": ["helper==2.0"]})
+    assert "ran with helper 2.0, where the series names helper==1.0" in other["deviations"]
+    assert ws.ok("status").row["result"] == "proven"
+    assert "with --with helper==2.0, the verdict is not-reproduced" in ws.description()
+    assert "--with" in ws.fails(2, "validate", "--with", "not a requirement")
+
+
+def test_several_interpreters_each_run_with_their_own_torch(ws, tmp_path):
+    metadata = "Metadata-Version: 2.1\nName: torch\nVersion: 99.0\n"
+    other = f'#!/bin/sh\nPYTHONPATH="{tmp_path}/site" exec "{sys.executable}" "$@"\n'
+    write(tmp_path, {"site/torch-99.0.dist-info/METADATA": metadata, "python": other})
+    (tmp_path / "python").chmod(0o755)
+    ws.set(torch="2.13.0")
+    ws.add_validation(ranks=1)
+    row = ws.ok("validate", "--python", sys.executable, "--python", tmp_path / "python").row
+    assert [each["overrides"] for each in row["validations"]] == [{}, {"with": ["torch==99.0"]}]
+    assert len(ws.ok("status").validation["runs"]) == 1
+    replace(ws.toml, "ranks = 1", "ranks = 2")
+    assert ws.ok("status").row["stale"]

@@ -1,0 +1,60 @@
+"""Builds each side's tree, or lays it over the installed package, where the upstream needs that."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from upstreamer.adapters import compiled
+from upstreamer.adapters.interpreters import Interpreter
+from upstreamer.adapters.launch.job import Prepared
+from upstreamer.adapters.store.cache import Cache
+from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.model.series import Validation
+from upstreamer.model.wording import counted
+
+_COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
+
+
+def complete(
+    cache: Cache,
+    series: StoredSeries,
+    validation: Validation,
+    prepared: Prepared,
+    python: Interpreter,
+) -> list[str]:
+    """Returns what a reader must know of that. Raises BuildError."""
+    upstream, job = series.upstream, prepared.job
+    if upstream.overlay if validation.overlay is None else validation.overlay:
+        return _overlay(series, prepared, python)
+    if not (command := upstream.build if validation.build is None else validation.build):
+        return []
+    for side in job["sides"]:
+        try:
+            tree = prepared.trees[side["name"]]
+            compiled.build(cache, Path(side["tree"]), tree, command, python, validation.env)
+        except compiled.BuildError as error:
+            raise compiled.BuildError(f"on the {side['name']} side, {error}") from None
+    return [f"each side's tree was first built with: {compiled.as_text(command)}"]
+
+
+def _overlay(series: StoredSeries, prepared: Prepared, python: Interpreter) -> list[str]:
+    sources = compiled.installed(python, prepared.job["packages"])
+    differing = {
+        path
+        for side in prepared.job["sides"]
+        for path in compiled.overlay(
+            sources, Path(side["tree"]), series.upstream.import_path, prepared.patched
+        )
+    }
+    notes = ["each side is a copy of the installed package, with the patched files laid over it"]
+    if differing:
+        notes.append(f"the installed package differs from the pin in {_some(differing)}")
+    if unbuilt := [path for path in prepared.patched if path.endswith(_COMPILED)]:
+        notes.append(
+            f"nothing was compiled, so this says nothing of the change to {_some(unbuilt)}"
+        )
+    return notes
+
+
+def _some(paths: Iterable[str]) -> str:
+    first, *rest = sorted(paths)
+    return f"{first} and {counted(len(rest), 'other file')}" if rest else first
