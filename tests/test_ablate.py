@@ -64,7 +64,7 @@ def test_a_few_needed_hunks_among_many_cost_few_runs_and_a_spent_budget_is_admit
 
 
 def test_each_run_of_patches_gives_back_its_commits_file(upstream):
-    chance, repository = random.Random(3), Repository(upstream.path)
+    chance, repository = random.Random(3), Repository(upstream.path / ".git")
     for context in (1, 3) * 5:
         lines, commits = [f"{n}\n" for n in range(30)], []
         for step in range(5):

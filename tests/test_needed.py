@@ -8,7 +8,8 @@ from support import BROKEN, FIXED, git, replace, write
 
 MEAN = "assert toy.mean(4, 2) == 2, 'wrong mean'"
 KEYS = {"ranks": 1, "fails_with": "wrong mean"}
-FAR = BROKEN + "\n\n\n\n"
+END = "\n\n# Upstream's changes go below.\n"
+FAR = BROKEN + END
 CONFLICTING = BROKEN.replace("return total", "return +total")
 STATES = {
     "needed": ({"README": "new\n"}, "clean", 0),
@@ -17,6 +18,13 @@ STATES = {
     "unknown": ({"toy/__init__.py": FAR + "import gone\n"}, "clean", 1),
     "still-fails": ({"toy/__init__.py": CONFLICTING}, "conflict", 3),
 }
+
+
+@pytest.fixture
+def ws(empty, upstream):
+    upstream.commit({"toy/__init__.py": FAR})
+    empty.start(upstream, ({"toy/__init__.py": FIXED + END}, "Fix"))
+    return empty
 
 
 @pytest.mark.parametrize("finding", STATES)
