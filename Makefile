@@ -9,13 +9,13 @@ GITS := $(VENV)/gits
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-gits test-launchers benchmark benchmark-launch benchmark-rebase lint format setup
+.PHONY: run test test-gits test-launchers examples benchmark benchmark-launch benchmark-rebase lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
-	$(PYTEST) -m 'not launchers'
+	$(PYTEST) -m 'not launchers and not examples'
 
 test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \
@@ -24,6 +24,9 @@ test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 
 test-launchers: $(READY)
 	$(BIN)/pytest -m launchers
+
+examples: $(READY)
+	$(BIN)/pytest -m examples --verbose -rs
 
 benchmark: benchmark-launch benchmark-rebase
 

@@ -42,7 +42,8 @@ def real_index(sealed, monkeypatch, tmp_path_factory):
     for name, value in _REAL_ENVIRONMENT.items():
         if name.startswith(("PIP_", "XDG_")) or name == "HOME":
             monkeypatch.setenv(name, value)
-    monkeypatch.setenv("UPSTREAMER_CACHE", str(tmp_path_factory.getbasetemp() / "shared-cache"))
+    shared = tmp_path_factory.getbasetemp() / "shared-cache"
+    monkeypatch.setenv("UPSTREAMER_CACHE", _REAL_ENVIRONMENT.get("UPSTREAMER_CACHE", str(shared)))
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def test_run_prints_verdicts_on_standard_output_and_progress_on_standard_error(w
 def test_init_again_keeps_every_edit(tmp_path):
     workspace = Workspace(tmp_path / "new")
     write(workspace.root, {".gitignore": "mine"})
-    assert workspace.ok("init", "--examples").row["name"] == "torchrec/empty-batch"
+    assert "torchrec/empty-batch" in workspace.ok("init", "--examples").rows
     assert (workspace.root / ".gitignore").read_text() == "mine\n.upstreamer/\n"
     series = workspace.root / "patches/torchrec/empty-batch"
     write(series, {"description.md": "mine"})

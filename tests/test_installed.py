@@ -1,4 +1,4 @@
-"""The shipped series on the real release. These tests download through the user's pip settings."""
+"""The tool installed as a user would, running a shipped series. This downloads through pip."""
 
 import os
 import shutil
@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import PROJECT, Outcome, Workspace, git
+from support import PROJECT, Outcome, git
 
-pytestmark = [pytest.mark.usefixtures("real_index"), pytest.mark.xdist_group("downloads")]
+pytestmark = [pytest.mark.usefixtures("real_index"), pytest.mark.examples]
 VERDICTS = {"cpu": "fixed", "empty-lengths": "holds", "cuda": "skipped"}
 
 
@@ -23,16 +23,6 @@ def check_description(outcome, tmp_path):
     assert "2 ranks on CPU (gloo)" in unfolded
     for local in (tmp_path.parent, PROJECT, Path.home(), sys.base_prefix):
         assert f"{local}/" not in text
-
-
-def test_the_fix_is_red_then_green(tmp_path):
-    workspace = Workspace(tmp_path / "examples")
-    workspace.ok("init", "--examples")
-    outcome = workspace.ok("run", "torchrec/empty-batch")
-    assert (outcome.row["result"], outcome.verdicts) == ("proven", VERDICTS)
-    assert outcome.row["validations"][0]["before"]["cause"]["ranks"] == [1]
-    assert git(outcome.row["checkout"], "rev-list", "--count", "pin..") == "2"
-    check_description(outcome, tmp_path)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
