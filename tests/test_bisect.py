@@ -89,3 +89,13 @@ def test_the_search_is_logarithmic_even_with_a_long_stretch_that_cannot_run(stre
         assert (outcomes[failing], outcomes[passing]) == (True, False)
         assert set(outcomes[failing + 1 : passing]) <= {None}
         assert asked <= most
+
+
+def test_a_test_that_upstream_deleted_is_not_a_fix(empty, upstream):
+    fine = "import toy\ndef test_fine(): pass\n"
+    upstream.commit({"test_toy.py": fine + "def test_bug(): assert toy.FIXED, 'the bug'\n"})
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    empty.add_table(pytest=["test_toy.py"], **KEYS)
+    upstream.commit({"test_toy.py": fine})
+    row = empty.run("bisect", "toy/fix", "--to", "main").row
+    assert (row["fixed_in"], row["steps"][-1]["outcome"]) == (None, "cannot-run")

@@ -135,7 +135,7 @@ def _judge_pool(
         ran,
         _tally(validation, ran, "before"),
         _tally(validation, ran, "after"),
-        cases.compare(pairs),
+        cases.compare([pair for pair in pairs if pair.after.status != "skipped"]),
         [measure(each, counted, validation.once) for each in validation.figure if counted],
     )
     verdict, reason = _decide(found)
