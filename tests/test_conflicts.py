@@ -35,6 +35,7 @@ def test_a_conflict_names_the_file_and_only_the_commits_that_caused_it(one, up):
             "patch": "0001-mend-the-second-function.patch",
             "commits": [{"id": culprit, "subject": "Rework the second function"}],
             "moved": [],
+            "gone": False,
         }
     ]
     assert outcome.row["checkout"] == str(one.checkout)

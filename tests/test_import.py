@@ -191,3 +191,14 @@ def test_a_twin_function_in_c_is_not_patched(empty, upstream):
     empty.ok("add", "toy", "--git", upstream.path)
     empty.ok("new", "toy/fix", "--pin", "main")
     assert "belongs in first" in empty.fails(3, "import", "toy/fix", patch)
+
+
+def test_a_setup_patch_for_two_validations_is_stored_once(ws, upstream):
+    patch = upstream.patch(({"ready.py": "X = 1\n"}, "Get ready"))
+    for name in ("first", "second"):
+        ws.add_validation(name=name)
+        ws.ok("import", "toy/fix", patch, "--setup", name)
+    assert [each["setup"] for each in ws.settings()["validation"]] == [
+        ["setup/0001-get-ready.patch"]
+    ] * 2
+    assert len(list(ws.series.glob("setup/*"))) == 1

@@ -151,3 +151,13 @@ def test_a_child_that_undoes_part_of_an_unlanded_parent_has_not_landed(stack, up
     up.commit(lib(third="better"))
     assert outcomes(stack.ok("rebase")) == [("toy/fix", "clean"), (CHILD, "clean")]
     assert source(stack) == lib(third="better")["toy/lib.py"]
+
+
+def test_new_can_stack_a_series_on_its_parents_pin(one, up):
+    pin = one.settings()["pin"]
+    up.commit({"README": "later\n"})
+    one.ok("new", "toy/top", "--depends-on", "toy/fix")
+    assert (one.settings("toy/top")["pin"], one.settings("toy/top")["depends_on"]) == (pin, "fix")
+    assert "fixed(value)" in one.applied("toy/lib.py", "toy/top")
+    assert "no series toy/nope" in one.fails(2, "new", "toy/other", "--depends-on", "nope")
+    assert "--pin" in one.fails(2, "new", "toy/other")

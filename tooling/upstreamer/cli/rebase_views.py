@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from upstreamer.cli.session import printable, short_path
-from upstreamer.model.rebase import Report, short
+from upstreamer.model.pin import COMMIT_ID
+from upstreamer.model.rebase import Culprit, Report, short
 
 _COLOURS = {"clean": "green", "landed": "cyan", "partly-landed": "cyan"}
 _MOST_COMMITS = 5
@@ -54,12 +55,18 @@ def how_to_resolve(name: str, checkout: Path) -> list[str]:
     ]
 
 
+def _name(commit: Culprit) -> str:
+    is_commit = COMMIT_ID.fullmatch(commit.id)
+    return f"{short(commit.id)} {commit.subject}" if is_commit else f"release {commit.id}"
+
+
 def _details(report: Report) -> list[str]:
     found = [f"{each.patch} landed in {short(each.landed_in)}" for each in report.dropped]
     for conflict in report.conflicts:
-        found.append(f"{conflict.patch} conflicts in {conflict.path}")
+        gone = ", which is gone" * conflict.gone
+        found.append(f"{conflict.patch} conflicts in {conflict.path}{gone}")
         shown = conflict.commits[:_MOST_COMMITS]
-        found += [f"  changed by {short(commit.id)} {commit.subject}" for commit in shown]
+        found += [f"  changed by {_name(commit)}" for commit in shown]
         if more := len(conflict.commits) - len(shown):
             found.append(f"  and by {more} more")
         for move in conflict.moved:

@@ -4,7 +4,7 @@ import click
 
 from upstreamer.cli.options import common_options, series_argument
 from upstreamer.cli.session import Session, printable, short_path
-from upstreamer.model.errors import Exit
+from upstreamer.model.errors import Exit, UsageError
 
 
 @click.command()
@@ -13,20 +13,22 @@ from upstreamer.model.errors import Exit
     "--pin",
     "revision",
     metavar="REV",
-    required=True,
     help="A branch, tag, commit or released version. git:REV or pypi:VERSION says which.",
 )
+@click.option("--depends-on", "parent", metavar="SERIES", help="Stack it on SERIES, with that pin.")
 @common_options
 @click.pass_obj
-def new(session: Session, series: str, revision: str) -> None:
+def new(session: Session, series: str, revision: str | None, parent: str | None) -> None:
     """Start the series UPSTREAM/NAME on an exact pin."""
+    if (revision is None) == (parent is None):
+        raise UsageError("new needs one of --pin REV and --depends-on SERIES")
     from upstreamer.cli.views import pin_fields
     from upstreamer.ops.new import new
 
     context = session.context()
 
     def handle(name: str) -> None:
-        pin = new(context, name, revision)
+        pin = new(context, name, revision, parent)
         path = context.workspace.series_file(name)
         session.add_row(name, {"pin": pin_fields(pin), "file": path})
         session.show(f"{name}: pinned to {pin.file or pin.commit}", f"wrote {short_path(path)}")

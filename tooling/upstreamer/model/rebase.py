@@ -27,6 +27,7 @@ class Conflict(Struct, frozen=True):
     patch: str
     commits: tuple[Culprit, ...] = ()
     moved: tuple[Move, ...] = ()
+    gone: bool = False  # the destination has no such file
 
 
 class Dropped(Struct, frozen=True):

@@ -9,6 +9,7 @@ from upstreamer.adapters.render.redact import without_local_paths
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
 from upstreamer.adapters.store.workspace import Workspace, is_local_path
+from upstreamer.base.text import MIB
 from upstreamer.harness.protocol import ABSENT
 from upstreamer.model.environment import Needs
 from upstreamer.model.errors import NoEvidenceError, StaleError
@@ -97,9 +98,10 @@ def _places(context: Context, series: StoredSeries, judgements: list[Judgement])
 def _sources(workspace: Workspace, judgements: list[Judgement]) -> dict[str, str]:
     """The scripts and helpers, which a reviewer needs in order to repeat a run."""
     recorded = (run.inputs.files for each in judgements for run in each.runs)
-    return {
-        path: (workspace.root / path).read_text("utf-8-sig", errors="replace")
-        for path in dict.fromkeys(
-            path for each in recorded for path in each if each[path] != ABSENT and path[-1] != "/"
-        )
+    files = {
+        path: workspace.root / path for each in recorded for path in each if each[path] != ABSENT
     }
+    # A command may also name a folder, or a file of data.
+    small = (path for path, file in files.items() if file.is_file() and file.stat().st_size < MIB)
+    texts = {path: files[path].read_text("utf-8-sig", errors="replace") for path in small}
+    return {path: text for path, text in texts.items() if "\0" not in text}

@@ -90,6 +90,9 @@ def _import(
                 tree = changed
         notes = [*sources.notes, *intake.notes, *_unshipped_notes(series, built, start, tree)]
         named = _name(series, patches, "setup/" if validation else "")
+        if validation:  # one that another validation has already is shared with it
+            known = {(each.message, each.diff.sha256): file for file, each in series.setup.items()}
+            named = {known.get((p.message, p.diff.sha256), file): p for file, p in named.items()}
         if validation:
             planned = structs.replace(validation, setup=(*validation.setup, *named))
             trees.side_trees(replace(series, setup={**series.setup, **named}), built, planned)
@@ -167,13 +170,14 @@ def _store(
 
     # A file is part of the series only once series.toml lists it, and that is one atomic write.
     path = context.workspace.series_file(series.name)
+    new = {file: patch for file, patch in named.items() if file not in series.setup}
     unchanged = path.read_bytes()
     try:
-        for file, patch in named.items():
+        for file, patch in new.items():
             files.write_atomic(series.folder / file, patch.stored())
         tomlfile.edit(path, context.workspace.label(path), list_them)
     except BaseException:
         if path.read_bytes() == unchanged:
-            for file in named:
+            for file in new:
                 (series.folder / file).unlink(missing_ok=True)
         raise

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from upstreamer.adapters.store.series import PROSE_PLACEHOLDER
+from upstreamer.adapters.store.series import PROSE_PLACEHOLDER, load_settings
 from upstreamer.adapters.store.tomlfile import quote
 from upstreamer.base import files
 from upstreamer.model.errors import InputError
@@ -25,20 +25,27 @@ patches = []
 """
 
 
-def new(context: Context, name: str, revision: str) -> Pin:
+def new(context: Context, name: str, revision: str | None, parent: str | None = None) -> Pin:
+    """Without a revision, it takes the pin of `parent`, the series that it is stacked on."""
     workspace = context.workspace
     with as_input_error():
         upstream_name, _ = split_series(name)
-        check_argument(revision, "revision")
+        if revision is not None:
+            check_argument(revision, "revision")
     upstream = workspace.upstream(upstream_name)
     folder = workspace.series_file(name).parent
     with context.working(), workspace.lock(name, context.say):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{workspace.label(folder)} already exists", "Choose another name.")
-        pin = pins.resolve(context, upstream_name, upstream, revision)
+        if parent is None:
+            pin = pins.resolve(context, upstream_name, upstream, str(revision))
+        else:
+            parent = parent.removeprefix(f"{upstream_name}/")
+            pin = load_settings(workspace, f"{upstream_name}/{parent}").pin
         keys = [
             f"pin.{key} = {quote(value)}\n" for key, value in structs.asdict(pin).items() if value
         ]
+        keys += [] if parent is None else [f"\ndepends_on = {quote(parent)}"]
         with files.staged(folder) as staging:
             settings = _SERIES.format(format=FORMAT, pin="".join(keys))
             files.write_atomic(staging / "series.toml", settings.encode())

@@ -37,6 +37,12 @@ class Edit:
     removed: tuple[bytes, ...]
 
     @property
+    def adds_at_top_level(self) -> bool:
+        """As a new function does, which is no part of the one above it."""
+        added = [line for line in self.new if line not in self.old and line.strip()]
+        return not self.removed and bool(added) and not added[0][:1].isspace()
+
+    @property
     def telling(self) -> list[bytes]:
         """Its longest lines first, and those that it changes before its neighbours."""
         lines = sorted(self.old, key=lambda line: (line not in self.removed, -len(line.strip())))
@@ -78,11 +84,13 @@ class Case:
         before = self.to.objects.entry(self.before, file.old_path)
         outline = _outline(file.old_path, self.to.objects.content(before))
         # With all its lines still there, the conflict may come from their moving within the file.
-        functions = dict.fromkeys(filter(None, (outline.enclosing(e.at) for e in hit or edits)))
+        inside = (edit for edit in hit or edits if not edit.adds_at_top_level)
+        functions = dict.fromkeys(filter(None, (outline.enclosing(edit.at) for edit in inside)))
         moves = tuple(
             move for name in functions for move in self._moves(file.old_path, name, [*steps][-1:])
         )
-        return Conflict(path, patch, tuple(map(self.timeline.describe, commits)), moves)
+        gone = before is not None and entries[self.to.commit] is None
+        return Conflict(path, patch, tuple(map(self.timeline.describe, commits)), moves, gone)
 
     def _culprits(
         self, file: FileDiff, edits: list[Edit], steps: dict[str, Entry | None]

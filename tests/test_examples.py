@@ -1,0 +1,86 @@
+"""The shipped series on real releases. These tests download through the user's pip settings."""
+
+from pathlib import Path
+
+import pytest
+
+from support import PROJECT, Workspace
+
+pytestmark = [pytest.mark.usefixtures("real_index"), pytest.mark.examples]
+# Without an accelerator: the result, each verdict, and what the description must disclose.
+EXPECTED = {
+    "torchrec/empty-batch": (
+        "proven",
+        {"cpu": "fixed", "empty-lengths": "holds", "cuda": "skipped"},
+        "Nothing here was tested on an accelerator",
+    ),
+    "torchtitan/ep-split-sync": (
+        "proven",
+        {"graph": "fixed", "training": "skipped"},
+        "removed it on purpose",
+    ),
+    "torchtitan/moe-router-grad": (
+        "proven",
+        {"cpu": "fixed", "score-before": "holds"},
+        "Both sides also had a setup patch",
+    ),
+    "thunder/named-tensor-import": ("proven", {"cpu": "fixed"}, "has no attribute 'align_as'"),
+    "thunder/dtensor-eager-reference": (
+        "unproven",
+        {"cpu": "holds", "cuda": "skipped"},
+        "Stacked on",
+    ),
+}
+
+
+@pytest.fixture
+def examples(tmp_path):
+    workspace = Workspace(tmp_path / "examples")
+    workspace.ok("init", "--examples")
+    return workspace
+
+
+def test_every_shipped_series_is_expected_here():
+    shipped = PROJECT.glob("patches/*/*/series.toml")
+    assert {"/".join(path.parts[-3:-1]) for path in shipped} == set(EXPECTED)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_shipped_series_gives_its_verdicts(examples, name):
+    result, verdicts, disclosed = EXPECTED[name]
+    if "version" not in examples.settings(name)["pin"]:
+        applied = examples.run("apply", name)
+        if applied.code == 4:
+            pytest.skip(f"{name} cannot be reached: {applied.error['message']}")
+    outcome = examples.run("run", name)
+    assert "error" not in outcome.row, outcome.row["error"]
+    assert (outcome.row["result"], outcome.verdicts) == (result, verdicts)
+    description = Path(outcome.row["description"]).read_text()
+    assert disclosed in description
+    assert "written with an AI model" in description
+    assert not examples.ok("export", name, "--check").row["changed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "onto", "outcome", "finding", "reason"),
+    [
+        ("torchrec/empty-batch", "1.9.2", "clean", "needed", "the patches fix it"),
+        ("torchrec/empty-batch", "1.5.1", "conflict", "still-fails", "were not tried"),
+        ("torchtitan/ep-split-sync", "0.4.0", "clean", "unknown", "UnsafeScriptObjectError"),
+        ("torchtitan/moe-router-grad", "0.3.0", "conflict", "unknown", "could not tell"),
+        ("thunder/named-tensor-import", "nightly", "clean", "needed", "the patches fix it"),
+    ],
+)
+def test_is_it_still_needed(examples, name, onto, outcome, finding, reason):
+    row = examples.run("rebase", name, "--check", "--validate", "--onto", onto).row
+    assert (row["outcome"], row["finding"]) == (outcome, finding), row["reason"]
+    assert reason in row["reason"]
+    assert [each["gone"] for each in row["conflicts"]] == [onto == "0.3.0"] * len(row["conflicts"])
+
+
+def test_torchrecs_cpu_proof_does_not_exercise_the_first_patch(examples):
+    hunks = examples.ok("ablate", "torchrec/empty-batch").row["hunks"]
+    assert [(each["patch"][:4], each["needed"]) for each in hunks] == [
+        ("0001", False),
+        ("0002", True),
+    ]
