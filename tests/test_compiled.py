@@ -37,7 +37,7 @@ def test_each_side_is_built_once_and_the_command_is_an_input(empty, source):
     second = empty.run("validate")
     assert (first.code, first.err.count("building")) == (0, 2)
     assert (second.code, second.err.count("building")) == (0, 0)
-    assert "first built with: cc -shared" in empty.description()
+    assert empty.description().count(shlex.join(COMPILE[:3])) == 2  # disclosed, and to reproduce
     replace(empty.upstream_toml, '"-fPIC"', '"-fPIC", "-O2"')
     assert "(build)" in empty.fails(1, "describe", "toy/fix")
 

@@ -30,6 +30,16 @@ EXPECTED = {
         {"cpu": "holds", "cuda": "skipped"},
         "Stacked on",
     ),
+    "mcore-bridge/cp-gather-grad": (
+        "failed",
+        {"cpu": "fixed", "replicated-loss": "regressed"},
+        "**Superseded.**",
+    ),
+    "neuron/cross-entropy-wrapper": (
+        "proven",
+        {"simulated": "fixed", "trainium": "skipped", "trainium-plain": "skipped"},
+        "Stand-in, not the real thing",
+    ),
 }
 
 

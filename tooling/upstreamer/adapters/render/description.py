@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from upstreamer.adapters.compiled import as_text
 from upstreamer.adapters.render import markdown
 from upstreamer.adapters.render.facts import ValidationFacts
 from upstreamer.adapters.render.redact import without_local_paths
@@ -40,7 +41,11 @@ def render(
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        cell=markdown.cell, code=markdown.code, fenced=markdown.fenced, shortened=markdown.shortened
+        command=as_text,
+        cell=markdown.cell,
+        code=markdown.code,
+        fenced=markdown.fenced,
+        shortened=markdown.shortened,
     )
     context = {
         "title": title,
