@@ -9,21 +9,21 @@ GITS := $(VENV)/gits
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-gits test-launchers examples benchmark benchmark-launch benchmark-rebase lint format setup
+.PHONY: run test test-gits test-slow examples benchmark benchmark-launch benchmark-rebase lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
-	$(PYTEST) -m 'not launchers and not examples'
+	$(PYTEST) -m 'not slow and not examples'
 
 test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \
 		(PATH="$(abspath $(GITS))/$$each/bin:$$PATH" && git --version && $(PYTEST) $(GIT_TESTS)) || exit; \
 	done
 
-test-launchers: $(READY)
-	$(BIN)/pytest -m launchers
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs

@@ -3,10 +3,14 @@
 import itertools
 import random
 
+import pytest
+
 from support import git, lib, write
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.model.hunks import Hunks
 from upstreamer.model.search import smallest
+
+pytestmark = pytest.mark.slow
 
 READS = "import toy\nsource = open('toy/lib.py').read()"
 

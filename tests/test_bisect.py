@@ -8,6 +8,8 @@ import pytest
 from support import BROKEN, FIXED
 from upstreamer.model.search import where_it_passes
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"ranks": 1, "fails_with": "the bug"}
 SOURCES = {"F": BROKEN, "P": FIXED, "X": "import gone\n"}
 

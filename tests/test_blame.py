@@ -5,6 +5,8 @@ import pytest
 from faults import FAULTS, STALLS, misjudged, run_faults
 from support import GLOO, blamed
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_fault_names_its_culprit_without_waiting_for_a_limit(ws):
     found = run_faults(ws, [name for name in FAULTS if name not in STALLS])

@@ -10,6 +10,8 @@ import pytest
 
 from support import git, lib, write
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "shutil.rmtree"}
 WRITES = {"checkout", "rebase", "commit", "update-ref"}

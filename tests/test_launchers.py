@@ -6,7 +6,7 @@ from faults import FAULTS, STALLS, misjudged, run_faults
 from support import GLOO, blamed, write
 
 LAUNCHERS = ("fork", "torchrun")
-slow = pytest.mark.launchers
+slow = pytest.mark.slow
 
 
 def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):

@@ -6,6 +6,8 @@ import pytest
 
 from support import BROKEN, FIXED, git, replace, write
 
+pytestmark = pytest.mark.slow
+
 MEAN = "assert toy.mean(4, 2) == 2, 'wrong mean'"
 KEYS = {"ranks": 1, "fails_with": "wrong mean"}
 END = "\n\n# Upstream's changes go below.\n"

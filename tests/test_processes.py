@@ -8,6 +8,8 @@ import pytest
 
 from support import cache_entries, finish, git, wait_for
 
+pytestmark = pytest.mark.slow
+
 # Each rank ignores polite signals, and starts a daemon that does too and has no environment.
 STUBBORN = """
     import signal, subprocess

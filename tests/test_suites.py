@@ -7,6 +7,8 @@ import pytest
 
 from support import FIXED, blamed, replace, write
 
+pytestmark = pytest.mark.slow
+
 RANKED = """
 import os, time, pytest, torch, torch.distributed as dist
 import toy
