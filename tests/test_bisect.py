@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from support import BROKEN, FIXED
+from support import BROKEN, FIXED, git
 from upstreamer.model.search import where_it_passes
 
 pytestmark = pytest.mark.slow
@@ -101,3 +101,25 @@ def test_a_test_that_upstream_deleted_is_not_a_fix(empty, upstream):
     upstream.commit({"test_toy.py": fine})
     row = empty.run("bisect", "toy/fix", "--to", "main").row
     assert (row["fixed_in"], row["steps"][-1]["outcome"]) == (None, "cannot-run")
+
+
+def test_a_commit_from_before_the_pin_is_not_its_fix(empty, upstream):
+    history(upstream, "P")
+    git(upstream.path, "checkout", "-qb", "stable")
+    history(upstream, "F")
+    git(upstream.path, "checkout", "-q", "main")
+    upstream.commit({"README": "later"})
+    empty.ok("add", "toy", "--git", upstream.path)
+    empty.ok("new", "toy/fix", "--pin", "stable")
+    empty.add_validation(**KEYS)
+    assert "no commit was found" in empty.fails(1, "bisect", "toy/fix", "--to", "main")
+
+
+def test_a_fix_on_another_branch_does_not_make_the_next_commit_the_beginning(empty, upstream):
+    git(upstream.path, "checkout", "-qb", "stable")
+    history(upstream, "P")
+    git(upstream.path, "checkout", "-q", "main")
+    history(upstream, "F")
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    empty.add_validation(**KEYS)
+    assert empty.run("bisect", "toy/fix", "--from", "stable").row["began_in"] is None

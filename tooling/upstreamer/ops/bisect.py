@@ -75,6 +75,7 @@ def bisect(
             runner = _Runner(made, tools, proofs)
             for later, states in ranges.items():
                 edge = runner.search(states.revisions, later)
+                states.refuse_older_than_pin(edge)
                 setattr(runner.found, "end" if later else "beginning", edge)
     return runner.found
 
@@ -91,6 +92,7 @@ class _States:
 
     def __init__(self, made: Trials, other: Pin, later: bool) -> None:
         self._made, self._pin, self._other = made, made.series.settings.pin, other
+        self._start: str | None = None  # a first state that is not known to come after the pin
         if other.file and not self._pin.file:
             raise InputError("a commit has no place among the releases", "Name a commit or a tag.")
         with self._open(other) as there:
@@ -99,6 +101,15 @@ class _States:
             side = "later" if later else "earlier"
             raise InputError(f"{other.label} is no {side} than the pin, {self._pin.label}")
         self.revisions = list(dict.fromkeys([self._pin.revision, *between]))
+
+    def refuse_older_than_pin(self, edge: Edge) -> None:
+        if edge.found and edge.found == self._start:
+            raise NotProvenError(
+                f"it fails at {self._pin.label}, but passes at {short(edge.found)}, where the "
+                "search enters this history: no commit was found that ends the failure",
+                "The bug may be only on the pin's branch. If the pin is a release, set pin.commit "
+                "in series.toml to the commit that it was cut from.",
+            )
 
     def _open(self, pin: Pin) -> AbstractContextManager[Destination]:
         return open_destination(self._made.context, self._made.series.upstream_name, pin)
@@ -120,6 +131,7 @@ class _States:
             first = there.history.position[start] + 1 if start else 0
             # What a release was cut from is tried too, since it may differ from the release.
             own = [start] if start and start != self._pin.revision else []
+            self._start = start or there.history.commits[0]
             return [*own, *found] if (found := there.history.commits[first:]) else []
         origin = there.origin_of(self._pin) if self._pin.file else self._pin.commit
         if origin is None:
@@ -128,8 +140,9 @@ class _States:
                 "Set pin.commit in series.toml, or name a release.",
             )
         with self._open(Pin(commit=origin)) as pinned:
-            found = pinned.history.commits[pinned.history.first_after(there.commit) :]
-        return [*reversed(found), there.commit] if found else []
+            commits, first = pinned.history.commits, pinned.history.first_after(there.commit)
+        # It ends where another branch forked, since that branch's own commits never led to the pin.
+        return [*reversed(commits[max(first - 1, 0) :])] if commits[first:] else []
 
 
 class _Runner:
