@@ -134,3 +134,19 @@ def test_several_interpreters_each_run_with_their_own_torch(ws, tmp_path):
     assert len(ws.ok("status").validation["runs"]) == 1
     replace(ws.toml, "ranks = 1", "ranks = 2")
     assert ws.ok("status").row["stale"]
+
+
+def test_a_test_that_upstream_deleted_does_not_make_the_fix_needless(empty, upstream):
+    fine = "import toy\ndef test_fine(): pass\n"
+    bug = "def test_bug(): assert toy.FIXED, 'the bug'\n"
+    upstream.commit({"test_toy.py": fine + bug})
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    empty.add_table(pytest=["test_toy.py"], ranks=1)
+    upstream.commit({"test_toy.py": fine})
+    assert empty.run("rebase", "--check", "--validate").row["finding"] == "unknown"
+
+    empty.add_validation(name="gpu", device="cuda", ranks=64)
+    upstream.commit({"test_toy.py": fine + bug, "toy/__init__.py": "FIXED = 1\n"})
+    row = empty.run("rebase", "--check", "--validate").row
+    assert row["finding"] == "not-needed"
+    assert "gpu did not run" in row["reason"]

@@ -1,9 +1,12 @@
 """Whether a fix is still needed, from its proofs on another state of upstream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+from upstreamer.model import cases
 from upstreamer.model.declared import as_declared
+from upstreamer.model.evidence import Pair, Run
+from upstreamer.model.series import Validation
 from upstreamer.model.verdicts import Judgement
 from upstreamer.model.wording import counted
 
@@ -30,20 +33,39 @@ def shows_the_bug(judgement: Judgement) -> tuple[bool | None, str]:
     return bool(before.failed), cause
 
 
-def finding(judgements: Sequence[Judgement]) -> tuple[Finding, str]:
+def hidden_tests(at_pin: Run, there: Run) -> str | None:
+    """Why a green run is no fix: a test that failed at the pin has not passed in it."""
+    both = zip(at_pin.pairs, there.pairs, strict=False)
+    pairs = [Pair(then.before, now.before) for then, now in both]
+    hidden = [each for each in cases.compare(pairs) if each.change in ("hidden", "still-failing")]
+    return f"{cases.naming(hidden)} is skipped, marked xfail or gone" if hidden else None
+
+
+def finding(
+    judgements: Sequence[Judgement], at_pin: Callable[[Validation], Run]
+) -> tuple[Finding, str]:
+    """`at_pin` runs a proof on the old pin, to learn which of its tests show the bug."""
     proofs = [each for each in judgements if each.validation.role == "proof"]
     if not proofs:
         return "unknown", "could not tell: the series has no proof"
     ran = [each for each in proofs if each.verdict != "skipped"] or proofs
-    return min(map(_finding, ran), key=lambda each: _FIRST_WINS.index(each[0]))
+    every = (_finding(each, at_pin) for each in ran)
+    found, reason = min(every, key=lambda each: _FIRST_WINS.index(each[0]))
+    skipped = [each.validation.name for each in proofs if each.verdict == "skipped"]
+    if found == "not-needed" and skipped:
+        reason += f"; {', '.join(skipped)} did not run, and may still need them"
+    return found, reason
 
 
-def _finding(judgement: Judgement) -> tuple[Finding, str]:
+def _finding(judgement: Judgement, at_pin: Callable[[Validation], Run]) -> tuple[Finding, str]:
     """A red run shows that this validation fails there, and not that upstream has no other fix."""
     name, (red, why) = judgement.validation.name, shows_the_bug(judgement)
     if red is None:
         return "unknown", f"could not tell from {name}: {why}"
     if not red:
+        before = judgement.before
+        if before.side.tests and (hidden := hidden_tests(at_pin(judgement.validation), before.run)):
+            return "unknown", f"could not tell from {name}: {hidden}"
         runs = counted(judgement.before.total, "run")
         return "not-needed", f"{name} no longer fails without the patches, in {runs}"
     if judgement.after.side.status == "skipped":

@@ -8,10 +8,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from upstreamer.adapters.store.series import load_series
-from upstreamer.model import cases, search
+from upstreamer.model import search
 from upstreamer.model.errors import InputError, NotProvenError, UnavailableError
-from upstreamer.model.evidence import Pair, Run
-from upstreamer.model.needed import shows_the_bug
+from upstreamer.model.evidence import Run
+from upstreamer.model.needed import hidden_tests, shows_the_bug
 from upstreamer.model.pin import COMMIT_ID, Pin
 from upstreamer.model.rebase import short
 from upstreamer.model.series import Validation
@@ -192,11 +192,8 @@ class _Runner:
         except (InputError, UnavailableError) as error:
             return self._note(state, None, error.message, None)
         red, why = shows_the_bug(judge(self._proof, [run]))
-        both = zip(self._baseline.pairs, run.pairs, strict=False)
-        tests = cases.compare([Pair(then.before, now.before) for then, now in both])
-        hidden = [each for each in tests if each.change in ("hidden", "still-failing")]
-        if red is False and hidden:
-            red, why = None, f"{cases.naming(hidden)} is skipped, marked xfail or gone"
+        if red is False and (hidden := hidden_tests(self._baseline, run)):
+            red, why = None, hidden
         return self._note(state, red, why, run)
 
     def search(self, states: Sequence[str], later: bool) -> Edge:

@@ -71,7 +71,7 @@ def store(
     old, context = planner.series, planner.to.context
     new, built, setup = rebased(planner, parent, result)
     if prover:
-        prover.require(new, built)
+        prover.require(planner, new, built)
     notes = [*report.notes, *_strayed(planner, new, built), *trees.notes(new, built)]
     notes += _validation_notes(old, new, built)
 

@@ -39,7 +39,7 @@ class Prover:
         self._context, self._where, self._check = context, where, check
         self.proofs: dict[str, Proof] = {}
 
-    def merged(self, series: StoredSeries, built: trees.Built) -> Proof:
+    def merged(self, planner: Planner, series: StoredSeries, built: trees.Built) -> Proof:
         """These runs are evidence, and current as soon as the series is as given here."""
         context, workspace = self._context, self._context.workspace
         check_scripts(workspace, series)
@@ -52,14 +52,15 @@ class Prover:
         except UnavailableError as error:
             return self._keep(series, Proof("unknown", _why(error), "unproven", [], logs))
         judgements = judge_new(workspace, series, runs)
-        proof = Proof(*needed.finding(judgements), result_of(judgements), judgements, logs)
+        found = _finding(self._trials(planner), planner, judgements)
+        proof = Proof(*found, result_of(judgements), judgements, logs)
         return self._keep(series, proof)
 
     def unmerged(self, planner: Planner) -> Proof:
         """Where the patches conflict or have landed, there is only a before side to run."""
         series, to = planner.series, planner.to
         check_scripts(self._context.workspace, series)
-        made = Trials.begin(self._context, series, planner.built, self._where, "rebase")
+        made = self._trials(planner)
         try:
             judgements = [
                 judge(each, [made.before(each, to.pin, to.commit, to.merger)])
@@ -68,12 +69,16 @@ class Prover:
             ]
         except UnavailableError as error:
             return self._keep(series, Proof("unknown", _why(error), None, [], made.folder))
-        return self._keep(series, Proof(*needed.finding(judgements), None, judgements, made.folder))
+        found = _finding(made, planner, judgements)
+        return self._keep(series, Proof(*found, None, judgements, made.folder))
 
-    def require(self, series: StoredSeries, built: trees.Built) -> None:
+    def _trials(self, planner: Planner) -> Trials:
+        return Trials.begin(self._context, planner.series, planner.built, self._where, "rebase")
+
+    def require(self, planner: Planner, series: StoredSeries, built: trees.Built) -> None:
         """Raises unless the rebased series is proven, and nothing was edited meanwhile."""
         before = self._as_it_stands(series.name)
-        proof = self.merged(series, built)
+        proof = self.merged(planner, series, built)
         if self._as_it_stands(series.name) != before:
             raise StaleError(f"{series.name} or its checkout was edited meanwhile", "Rebase again.")
         if proof.result != "proven":
@@ -88,6 +93,17 @@ class Prover:
     def _keep(self, series: StoredSeries, proof: Proof) -> Proof:
         self.proofs[series.name] = proof
         return proof
+
+
+def _finding(made: Trials, planner: Planner, judgements: list[Judgement]) -> tuple[Finding, str]:
+    pin, commit, merger = made.series.settings.pin, made.built.pin, planner.to.merger
+    own = {each.name: each for each in made.series.settings.validation}  # without overrides
+    try:
+        return needed.finding(
+            judgements, lambda proof: made.before(own[proof.name], pin, commit, merger)
+        )
+    except UnavailableError as error:
+        return "unknown", _why(error)
 
 
 def _why(error: UnavailableError) -> str:

@@ -103,7 +103,7 @@ class Rebase:
             return self._prover.unmerged(planner)
         new, built, _ = finish.rebased(planner, parent, _result(planner, plan))
         planner.to.planned[new.name] = new
-        return self._prover.merged(new, built)
+        return self._prover.merged(planner, new, built)
 
     def resume(self, name: str) -> Report:
         with self._context.editing(name) as series:
