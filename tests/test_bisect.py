@@ -123,3 +123,10 @@ def test_a_fix_on_another_branch_does_not_make_the_next_commit_the_beginning(emp
     empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
     empty.add_validation(**KEYS)
     assert empty.run("bisect", "toy/fix", "--from", "stable").row["began_in"] is None
+
+
+def test_without_fails_with_a_state_that_does_not_import_is_not_the_bug(ws, upstream):
+    ws.add_validation(ranks=1)
+    commits = history(upstream, "XP")
+    row = ws.run("bisect", "toy/fix", "--to", "main").row
+    assert (row["fixed_in"], row["fixed_among"]) == (None, commits)

@@ -194,6 +194,8 @@ class _Runner:
         red, why = shows_the_bug(judge(self._proof, [run]))
         if red is False and (hidden := hidden_tests(self._baseline, run)):
             red, why = None, hidden
+        if red and self._proof.fails_with is None and _errors(run) - _errors(self._baseline):
+            red, why = None, f"it fails in another way than at the pin: {why}"
         return self._note(state, red, why, run)
 
     def search(self, states: Sequence[str], later: bool) -> Edge:
@@ -210,3 +212,9 @@ class _Runner:
                 )
             return Edge(among, states[failing], repository.subject(edge.found))
         return edge
+
+
+def _errors(run: Run) -> set[str]:
+    """The types of exception that it raised without the patches."""
+    causes = (pair.before.cause for pair in run.pairs)
+    return {each.message.partition(":")[0] for each in causes if each and each.kind == "exception"}
