@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 
-from support import Upstream, replace
+from support import BROKEN, FIXED, Upstream, replace
 
 C = """#include <Python.h>
 static PyObject *answer(PyObject *self, PyObject *none) { return PyLong_FromLong(41); }
@@ -71,3 +71,13 @@ def test_patched_files_are_laid_over_a_copy_of_the_installed_package(empty, sour
         "nothing was compiled, so this says nothing of the change to c.c",
         "the installed package differs from the pin in toy/v.py",
     ]
+
+
+def test_an_overlay_does_not_hide_the_state_that_bisect_tries(empty, upstream, index):
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    set_upstream(empty, "overlay", True)
+    index.wheel("toy", "1.0", {"toy/__init__.py": BROKEN, "toy/generated.py": ""})
+    empty.set(requirements=["toy==1.0"])
+    empty.add_validation(prelude="import toy.generated", ranks=1, fails_with="the bug")
+    fix = upstream.commit({"toy/__init__.py": FIXED})
+    assert empty.ok("bisect", "toy/fix", "--to", "main").row["fixed_in"] == fix

@@ -1,7 +1,7 @@
 """Run one validation, before and after, and store what happened."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -68,6 +68,7 @@ class Recorder:
     validation: Validation
     where: Where
     sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
+    own: Collection[str] = ()  # more files that an overlay must take from the tree
 
     def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
         """A run that is stored `elsewhere` is no evidence."""
@@ -119,6 +120,7 @@ class Recorder:
             repository = self.built.repository
             pin = self.built.pin
             prepared = prepare(workspace, cache, series, plan, repository, pin, tree_ids, folder)
+            prepared.patched.update(self.own)
             try:
                 notes = complete(cache, series, validation, prepared, python)
             except BuildError as error:

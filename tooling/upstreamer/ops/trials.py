@@ -1,6 +1,6 @@
 """Runs that answer a question about a series, and are no evidence for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,16 +50,22 @@ class Trials:
             validation,
             "after",
             lambda: trees.side_trees(self.series, built, validation)[1],
+            built.repository.changed_paths(built.base, self.built.tip),
         )
 
     def before(self, validation: Validation, pin: Pin, commit: str, merger: Merger) -> Run:
         """On another state of upstream, whether or not the patches fit there."""
         series = replace(self.series, settings=structs.replace(self.series.settings, pin=pin))
+        repository = self.built.repository
+        # What the state lacks stays the installed package's, as a release's compiled parts must.
+        changed = set(repository.changed_paths(self.built.pin, commit))
+        changed &= set(repository.entries(commit))
         return self._one(
             series,
             validation,
             "before",
             lambda: self._before_tree(validation, commit, merger),
+            changed,
             commit,
         )
 
@@ -69,11 +75,12 @@ class Trials:
         validation: Validation,
         side: SideName,
         tree: Callable[[], str],
+        own: Collection[str],
         pin: str | None = None,
     ) -> Run:
         built = replace(self.built, pin=pin or self.built.pin)
         recorder = Recorder(
-            self.context, series, built, validation, self.where, lambda: {side: tree()}
+            self.context, series, built, validation, self.where, lambda: {side: tree()}, own
         )
         return recorder.record(self.folder)
 
