@@ -150,3 +150,17 @@ def test_a_test_that_upstream_deleted_does_not_make_the_fix_needless(empty, upst
     row = empty.run("rebase", "--check", "--validate").row
     assert row["finding"] == "not-needed"
     assert "gpu did not run" in row["reason"]
+
+
+def test_status_drops_a_finding_once_its_proof_changes(ws, upstream):
+    script = ws.add_validation(MEAN, prelude="import helper, toy", **KEYS)
+    write(script.parent, {"helper.py": "X = 1\n"})
+    upstream.commit(STATES["still-fails"][0])
+    ws.run("rebase", "--check", "--validate")
+    edits = (script, "4", "6"), (script.parent / "helper.py", "1", "2"), (ws.toml, "wrong", "bad")
+    for path, old, new in edits:
+        assert ws.ok("status").row["last_check"]["finding"] == "still-fails"
+        replace(path, old, new)
+        check = ws.ok("status").row["last_check"]
+        assert (check["outcome"], check["finding"], check["reason"]) == ("conflict", None, None)
+        replace(path, new, old)

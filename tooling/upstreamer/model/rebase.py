@@ -48,6 +48,13 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
+class Basis(Struct, frozen=True):
+    """What a finding rests on, besides the patches."""
+
+    settings: str  # a hash
+    files: dict[str, str]  # the scripts and their helpers, as in evidence
+
+
 class Check(Struct, frozen=True, kw_only=True):
     format: int
     checked: datetime
@@ -55,6 +62,7 @@ class Check(Struct, frozen=True, kw_only=True):
     report: Report
     finding: str | None = None  # of --validate, with its reason
     reason: str | None = None
+    basis: Basis | None = None
 
 
 class Stop(Struct, frozen=True):

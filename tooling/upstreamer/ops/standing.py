@@ -4,7 +4,7 @@ This reads workspace files alone, so it works offline and needs neither git nor 
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,9 +15,10 @@ from msgspec import structs
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
-from upstreamer.harness.protocol import source_digest
+from upstreamer.harness.protocol import ABSENT, source_digest
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import Hashed, Inputs, Run
+from upstreamer.model.rebase import Basis
 from upstreamer.model.series import Validation
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import Judgement, Result, judge, result_of
@@ -63,6 +64,17 @@ def digests(workspace: Workspace, paths: Iterable[str]) -> dict[str, str]:
             names = sorted(os.fsencode(each.relative_to(file)) for each in file.rglob("*.py"))
             found[path] = source_digest(b"\0".join(names))
     return found
+
+
+def basis_of(workspace: Workspace, series: StoredSeries, files: Mapping[str, str]) -> Basis:
+    inputs = [inputs_of(workspace, series, each) for each in series.settings.validation]
+    settings = msgspec.json.encode([inputs, series.settings.override], order="sorted")
+    return Basis(source_digest(settings), dict(files))
+
+
+def still_holds(workspace: Workspace, series: StoredSeries, basis: Basis) -> bool:
+    now = {**dict.fromkeys(basis.files, ABSENT), **digests(workspace, basis.files)}
+    return basis == basis_of(workspace, series, now)
 
 
 def standings(

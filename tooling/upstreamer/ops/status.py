@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from upstreamer.adapters.store import rebases
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.model.rebase import Check
 from upstreamer.model.verdicts import Result
 from upstreamer.ops.context import Context
-from upstreamer.ops.standing import Standing, current_result, standings
+from upstreamer.ops.standing import Standing, current_result, standings, still_holds
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,14 @@ def status(context: Context, name: str) -> Status:
     series = load_series(context.workspace, name)
     found = standings(context.workspace, series)
     checkout = context.workspace.checkouts / name
+    check = rebases.last_check(context.workspace, series)
+    if check and check.basis and not still_holds(context.workspace, series, check.basis):
+        check = structs.replace(check, finding=None, reason=None)
     return Status(
         series,
         found,
         current_result(found),
         checkout if checkout.is_dir() else None,
-        rebases.last_check(context.workspace, series),
+        check,
         (checkout / rebases.PENDING).exists(),
     )

@@ -12,7 +12,7 @@ from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
 from upstreamer.model.errors import InputError
-from upstreamer.model.rebase import Check, Pending, Report
+from upstreamer.model.rebase import Basis, Check, Pending, Report
 from upstreamer.model.series import FORMAT
 
 T = TypeVar("T", Check, Pending)
@@ -25,6 +25,7 @@ def record_check(
     report: Report,
     finding: str | None = None,
     reason: str | None = None,
+    basis: Basis | None = None,
 ) -> None:
     check = Check(
         format=FORMAT,
@@ -33,6 +34,7 @@ def record_check(
         report=report,
         finding=finding,
         reason=reason,
+        basis=basis,
     )
     _write(_check_file(workspace, series), check)
 

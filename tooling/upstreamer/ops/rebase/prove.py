@@ -26,6 +26,11 @@ class Proof:
     logs: Path
 
     @property
+    def files(self) -> dict[str, str]:
+        runs = (run for each in self.judgements for run in each.runs)
+        return {path: digest for run in runs for path, digest in run.inputs.files.items()}
+
+    @property
     def exit_code(self) -> Exit:
         if self.result:
             return RESULT_EXIT[self.result]

@@ -22,6 +22,7 @@ from upstreamer.ops.rebase.destination import Destination, open_destination
 from upstreamer.ops.rebase.plan import Plan, Planner
 from upstreamer.ops.rebase.prove import Proof, Prover
 from upstreamer.ops.record import Where
+from upstreamer.ops.standing import basis_of
 
 
 @contextmanager
@@ -76,8 +77,10 @@ class Rebase:
             planner = Planner(self._destination(series), series)
             plan, parent = self._plan(planner)
             proof = self._try_out(planner, plan, parent)
-            said = (proof.finding, proof.reason) if proof else ()
-            rebases.record_check(self._context.workspace, series, plan.report, *said)
+            workspace = self._context.workspace
+            basis = proof and basis_of(workspace, series, proof.files)
+            said = (proof.finding, proof.reason, basis) if proof else ()
+            rebases.record_check(workspace, series, plan.report, *said)
             return plan.report
         with self._context.editing(name) as series:
             checkout = Checkout(self._context.workspace.checkouts / name)
