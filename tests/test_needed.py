@@ -63,9 +63,12 @@ def test_the_pin_moves_only_where_the_series_is_proven_and_that_run_is_its_evide
     stored = ws.stored()
     refused = ws.run("rebase", "--validate")
     assert (refused.code, refused.row["moved"], ws.stored()) == (1, False, stored)
+    assert not ws.ok("status").row["stale"]
     assert ws.ok("rebase", "--validate", "--onto", good).row["moved"]
     assert ws.settings()["pin"]["commit"] == good
     assert "**fixed**" in ws.description()
+    replace(ws.toml, "wrong mean", "wrong")
+    assert ws.ok("status").row["stale"]
 
 
 def test_a_resolution_is_validated_too_and_can_be_mended(ws, upstream):

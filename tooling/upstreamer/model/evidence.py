@@ -148,4 +148,4 @@ class Run(Struct, frozen=True, kw_only=True):
     launcher: str | None = None
     overrides: dict[str, Any] = {}  # only runs with the same ones are pooled
     notes: tuple[str, ...] = ()
-    checking: bool = False  # it ran for `rebase --check`, on a pin that the series did not have
+    checking: bool = False  # it ran for a rebase, on a pin that the series did not have then

@@ -106,7 +106,9 @@ def _standing(validation: Validation, now: Inputs, runs: list[Run], made: Run | 
     if current := [run for run in runs if not changes(run.inputs, now)]:
         wanted = made.overrides if made and any(run.id == made.id for run in current) else None
         return Standing(validation, judge(validation, current, wanted), [])
-    own = (run for run in reversed(runs) if run.validation == validation.name and not run.checking)
+    # A rebase's run is of this series only if the pin did move there.
+    ours = (r for r in runs[::-1] if not r.checking or r.inputs.pin.identity == now.pin.identity)
+    own = (run for run in ours if run.validation == validation.name)
     last = next((run.inputs for run in own), None)
     if last is None:
         return Standing(validation, None, [])

@@ -40,8 +40,8 @@ class Proof:
 
 
 class Prover:
-    def __init__(self, context: Context, where: Where, check: bool) -> None:
-        self._context, self._where, self._check = context, where, check
+    def __init__(self, context: Context, where: Where) -> None:
+        self._context, self._where = context, where
         self.proofs: dict[str, Proof] = {}
 
     def merged(self, planner: Planner, series: StoredSeries, built: trees.Built) -> Proof:
@@ -51,7 +51,7 @@ class Prover:
         logs = workspace.evidence / series.name
         try:
             runs = [
-                Recorder(context, series, built, each, self._where).record(checking=self._check)
+                Recorder(context, series, built, each, self._where).record(checking=True)
                 for each in series.settings.validation
             ]
         except UnavailableError as error:

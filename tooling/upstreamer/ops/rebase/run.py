@@ -31,7 +31,7 @@ def rebasing(
 ) -> Iterator["Rebase"]:
     """With `where`, the validations run at the destination."""
     with context.working(), ExitStack() as stack:
-        yield Rebase(context, onto, check, stack, Prover(context, where, check) if where else None)
+        yield Rebase(context, onto, check, stack, Prover(context, where) if where else None)
 
 
 def in_order(context: Context, names: Sequence[str]) -> list[str]:
