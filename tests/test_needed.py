@@ -167,3 +167,10 @@ def test_status_drops_a_finding_once_its_proof_changes(ws, upstream):
         check = ws.ok("status").row["last_check"]
         assert (check["outcome"], check["finding"], check["reason"]) == ("conflict", None, None)
         replace(path, new, old)
+
+
+def test_a_finding_that_rests_on_an_override_says_so_in_status(ws, upstream):
+    ws.add_validation(MEAN, **KEYS)
+    upstream.commit({"README": "new\n"})
+    ws.ok("rebase", "--check", "--validate", "--env", "MODE=1")
+    assert "the patches fix it; ran with --env MODE=1" in ws.text("status").out

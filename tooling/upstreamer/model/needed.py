@@ -8,7 +8,7 @@ from upstreamer.model.declared import as_declared
 from upstreamer.model.evidence import Pair, Run
 from upstreamer.model.series import Validation
 from upstreamer.model.verdicts import Judgement
-from upstreamer.model.wording import counted
+from upstreamer.model.wording import DIFFERS, counted
 
 Finding = Literal["no-longer-fixes", "needed", "still-fails", "unknown", "not-needed"]
 _FIRST_WINS: tuple[Finding, ...] = (
@@ -54,7 +54,10 @@ def finding(
     skipped = [each.validation.name for each in proofs if each.verdict == "skipped"]
     if found == "not-needed" and skipped:
         reason += f"; {', '.join(skipped)} did not run, and may still need them"
-    return found, reason
+    # `status` shows the reason alone, so it must hold all that limits it.
+    limits = [each for proof in ran for each in proof.deviations]
+    limits += [each for proof in ran for each in proof.notes if each.startswith(DIFFERS)]
+    return found, "; ".join([reason, *dict.fromkeys(limits)])
 
 
 def _finding(judgement: Judgement, at_pin: Callable[[Validation], Run]) -> tuple[Finding, str]:

@@ -7,6 +7,7 @@ from itertools import groupby
 from upstreamer.harness.records import END_OF_TEST, JOIN, Operation
 from upstreamer.model.evidence import Cause, Position
 
+DIFFERS = "the installed package differs from the pin in"
 POSITION_HEADINGS = ("Rank", "Part", "State", "Collective", "Group", "Sequence", "Line")
 
 

@@ -9,7 +9,7 @@ from upstreamer.adapters.launch.job import Prepared
 from upstreamer.adapters.store.cache import Cache
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.model.series import Validation
-from upstreamer.model.wording import counted
+from upstreamer.model.wording import DIFFERS, counted
 
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
 
@@ -47,7 +47,7 @@ def _overlay(series: StoredSeries, prepared: Prepared, python: Interpreter) -> l
     }
     notes = ["each side is a copy of the installed package, with the patched files laid over it"]
     if differing:
-        notes.append(f"the installed package differs from the pin in {_some(differing)}")
+        notes.append(f"{DIFFERS} {_some(differing)}")
     if unbuilt := [path for path in prepared.patched if path.endswith(_COMPILED)]:
         notes.append(
             f"nothing was compiled, so this says nothing of the change to {_some(unbuilt)}"
