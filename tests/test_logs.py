@@ -76,7 +76,7 @@ def test_a_search_finds_what_is_split_between_reads():
 WAITS = """
     dist.barrier()
     print(f"step \\x1b[2J{RANK}")
-    time.sleep(2.2 * RANK * toy.FIXED)
+    time.sleep(7 * RANK * toy.FIXED)  # until the second report, in case the first came early
     dist.barrier()
 """
 
@@ -88,7 +88,7 @@ def test_progress_shows_each_rank_while_it_runs(ws):
 
 
 def test_on_a_terminal_progress_is_redrawn_in_place(ws):
-    ws.add_validation(WAITS, prelude=GLOO)
+    ws.add_validation(WAITS.replace("7 *", "3 *"), prelude=GLOO)
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "upstreamer", "-C", ws.root, "validate"]
     env = {**os.environ, "TERM": "xterm"}
