@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import shutil
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -55,10 +54,9 @@ def build(
 
 
 def _run(command: Command, folder: Path, python: Interpreter, more: Mapping[str, str]) -> None:
-    path = os.pathsep.join([os.path.dirname(python.executable), *os.get_exec_path()])
-    env = without_tokens({**os.environ, "PATH": path, **more})
-    guarded = [sys.executable, BOOT, "guardian", str(os.getpid())]
-    finished = process.run([*guarded, "/bin/sh", "-c", as_text(command)], env=env, cwd=folder)
+    env = without_tokens({**os.environ, "PATH": python.search_path, **more})
+    shell = process.guarded(["/bin/sh", "-c", as_text(command)])
+    finished = process.run(shell, env=env, cwd=folder)
     if finished.code != 0:
         lines = (finished.stdout + finished.stderr).decode(errors="replace").strip().splitlines()
         telling = [line for line in lines if "error" in line.lower()][:3] or lines[-3:]

@@ -22,6 +22,11 @@ class Interpreter(msgspec.Struct, frozen=True):
     torch_file: str | None
     torch: str | None
 
+    @property
+    def search_path(self) -> str:
+        """Our PATH, with this interpreter's programs first."""
+        return os.pathsep.join([os.path.dirname(self.executable), *os.get_exec_path()])
+
 
 def inspect(python: str | None) -> Interpreter:
     """`python` is a path or a name on PATH; None means the interpreter that runs upstreamer."""

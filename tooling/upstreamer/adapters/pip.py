@@ -7,7 +7,6 @@ from pathlib import Path
 
 from upstreamer.base import process
 from upstreamer.base.process import Finished
-from upstreamer.harness.protocol import BOOT
 from upstreamer.model.names import without_credentials
 
 
@@ -18,8 +17,7 @@ def pip(*args: str | Path, python: Path | None = None) -> Finished:
     # -P: a folder named pip in the current folder must not be what runs.
     command = [sys.executable, "-P", "-m", "pip", *target, *options, *args]
     # An orphaned pip could write into an environment that the next command is rebuilding.
-    command = [sys.executable, BOOT, "guardian", str(os.getpid()), *command]
-    return process.run(command, env={**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"})
+    return process.run(process.guarded(command), env={**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"})
 
 
 def output(finished: Finished) -> str:

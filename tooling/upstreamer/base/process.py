@@ -3,12 +3,14 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from upstreamer.harness import reaper
+from upstreamer.harness.protocol import BOOT
 from upstreamer.model.errors import UnavailableError
 from upstreamer.model.names import without_credentials
 
@@ -46,6 +48,11 @@ def run(
             cwd=cwd,
         )
     return finish(child)
+
+
+def guarded(command: Sequence[str | Path]) -> list[str | Path]:
+    """The same command, which now ends with all that it started even if we are killed."""
+    return [sys.executable, BOOT, "guardian", str(os.getpid()), *command]
 
 
 def finish(child: Child) -> Finished:

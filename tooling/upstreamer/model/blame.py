@@ -22,7 +22,7 @@ from upstreamer.model.wording import (
     place_operation,
 )
 
-_EARLY_EXIT = "early exit with code 0"
+EARLY_EXIT = "early exit with code 0"
 _ORDINARY_WAIT = 1.0  # seconds; a timeout can cut off a job that is only slow at any moment
 
 
@@ -89,7 +89,7 @@ def _no_own_failure(ranks: Sequence[Rank], hang: str | None) -> Cause:
     elif not failed:
         among, message = running, f"hang: {hang}"
     elif left := [rank for rank in ranks if rank.passed and not endings.is_victim(rank)]:
-        return Cause("early-exit", _numbers(left), _EARLY_EXIT, undecided=len(left) > 1)
+        return Cause("early-exit", _numbers(left), EARLY_EXIT, undecided=len(left) > 1)
     else:
         among = [*failed, *running]
         return Cause("exception", _numbers(among), endings.message(failed[0]), len(among) > 1)
@@ -140,12 +140,12 @@ def _by_waits(cause: Cause, ranks: Sequence[Rank], records: Activities, hang: st
         found = suspects.of_absence(left, edges)
         callers = [rank for rank, (each, missing) in edges.items() if missing & set(left)]
         if len(left) > len(edges) and not any(edges[each][0].is_message for each in callers):
-            message = f"mismatch: a collective that most ranks never made, or their {_EARLY_EXIT}"
+            message = f"mismatch: a collective that most ranks never made, or their {EARLY_EXIT}"
             kept = cause if cause.kind == "hang" else Cause("mismatch", (), message)
             return _naming(kept, Suspects(tuple(callers), found.detail))
         # Peers that had no connection yet hang, where others fail.
         return _naming(
-            cause if cause.kind == "hang" else Cause("early-exit", (), _EARLY_EXIT), found
+            cause if cause.kind == "hang" else Cause("early-exit", (), EARLY_EXIT), found
         )
     if roots:
         return _naming(cause, suspects.of_absence(_numbers(roots), edges))

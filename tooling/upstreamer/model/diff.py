@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from upstreamer.model.names import leaves_tree
@@ -127,15 +127,23 @@ def parse_diff(data: bytes) -> tuple[Diff, bytes]:
     return Diff(tuple(files)), b"".join(lines[at:])
 
 
-def _parse_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
+def parse_header(
+    lines: list[bytes], start: int, paths: Callable[[tuple[bytes, ...]], tuple[str, str]]
+) -> tuple[tuple[bytes, ...], str, str, int]:
+    """A file's header, its old and new path, and where its change starts. Raises ValueError."""
     at = start + 1
     while at < len(lines) and HEADER.match(lines[at]):
         at += 1
     header = tuple(lines[start:at])
-    old, new = git_paths(header)
-    following = lines[at] if at < len(lines) else b""
-    if following.startswith(b"Binary files "):
+    old, new = paths(header)
+    if at < len(lines) and lines[at].startswith(b"Binary files "):
         raise ValueError(f"the binary file {new} changes, but its bytes are not in the patch")
+    return header, old, new, at
+
+
+def _parse_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
+    header, old, new, at = parse_header(lines, start, git_paths)
+    following = lines[at] if at < len(lines) else b""
     if following == b"GIT binary patch\n":
         end = at + 1
         while end < len(lines) and re.fullmatch(rb"((literal|delta) \d+|\S*)\n", lines[end]):

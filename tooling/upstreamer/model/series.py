@@ -194,6 +194,12 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
         start = (self.script_path,) if self.script_path else self.command or self.pytest or ()
         return (*start, *self.args)
 
+    def overlays(self, upstream: Upstream) -> bool:
+        return upstream.overlay if self.overlay is None else self.overlay
+
+    def build_command(self, upstream: Upstream) -> Command:
+        return upstream.build if self.build is None else self.build
+
     @property
     def usual_launcher(self) -> Launcher:
         """Forking has not been checked on an accelerator."""

@@ -81,10 +81,7 @@ def bisect(
 
 
 def _resolve(made: Trials, revision: str) -> Pin:
-    arguments = made.context, made.series.upstream_name, made.series.upstream
-    return (
-        pins.nightly(*arguments) if revision == pins.NIGHTLY else pins.resolve(*arguments, revision)
-    )
+    return pins.destination(made.context, made.series.upstream_name, made.series.upstream, revision)
 
 
 class _States:

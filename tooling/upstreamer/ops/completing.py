@@ -1,6 +1,6 @@
 """Builds each side's tree, or lays it over the installed package, where the upstream needs that."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from upstreamer.adapters import compiled
@@ -14,20 +14,17 @@ from upstreamer.model.wording import DIFFERS, counted
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
 
 
-def complete(
+def build(
     cache: Cache,
     series: StoredSeries,
     validation: Validation,
     prepared: Prepared,
     python: Interpreter,
 ) -> list[str]:
-    """Returns what a reader must know of that. Raises BuildError."""
-    upstream, job = series.upstream, prepared.job
-    if upstream.overlay if validation.overlay is None else validation.overlay:
-        return _overlay(series, prepared, python)
-    if not (command := upstream.build if validation.build is None else validation.build):
+    """Returns what a reader must know of that, as `overlay` does. Raises BuildError."""
+    if not (command := validation.build_command(series.upstream)):
         return []
-    for side in job["sides"]:
+    for side in prepared.job["sides"]:
         try:
             tree = prepared.trees[side["name"]]
             compiled.build(cache, Path(side["tree"]), tree, command, python, validation.env)
@@ -36,19 +33,21 @@ def complete(
     return [f"each side's tree was first built with: {compiled.as_text(command)}"]
 
 
-def _overlay(series: StoredSeries, prepared: Prepared, python: Interpreter) -> list[str]:
+def overlay(
+    series: StoredSeries, prepared: Prepared, python: Interpreter, patched: Collection[str]
+) -> list[str]:
     sources = compiled.installed(python, prepared.job["packages"])
     differing = {
         path
         for side in prepared.job["sides"]
         for path in compiled.overlay(
-            sources, Path(side["tree"]), series.upstream.import_path, prepared.patched
+            sources, Path(side["tree"]), series.upstream.import_path, patched
         )
     }
     notes = ["each side is a copy of the installed package, with the patched files laid over it"]
     if differing:
         notes.append(f"{DIFFERS} {_some(differing)}")
-    if unbuilt := [path for path in prepared.patched if path.endswith(_COMPILED)]:
+    if unbuilt := [path for path in patched if path.endswith(_COMPILED)]:
         notes.append(
             f"nothing was compiled, so this says nothing of the change to {_some(unbuilt)}"
         )

@@ -46,6 +46,13 @@ def resolve(context: Context, name: str, upstream: Upstream, revision: str) -> P
         raise
 
 
+def destination(context: Context, name: str, upstream: Upstream, revision: str) -> Pin:
+    """As `resolve`, but `nightly` has its meaning also where `upstream.toml` gives no rule."""
+    if revision == NIGHTLY:
+        return nightly(context, name, upstream)
+    return resolve(context, name, upstream, revision)
+
+
 def nightly(context: Context, name: str, upstream: Upstream) -> Pin:
     rule = upstream.nightly_rule
     if rule.prerelease:

@@ -14,7 +14,7 @@ from upstreamer.adapters.compiled import BuildError
 from upstreamer.adapters.interpreters import Interpreter
 from upstreamer.adapters.launch import local
 from upstreamer.adapters.launch.collector import Collector
-from upstreamer.adapters.launch.job import Plan, command_line, places, prepare
+from upstreamer.adapters.launch.job import Plan, Prepared, command_line, places, prepare
 from upstreamer.adapters.launch.reports import Cold, HostReport, Progress, Report, Starting
 from upstreamer.adapters.launch.sides import unusable
 from upstreamer.adapters.launch.tokens import without_tokens
@@ -30,8 +30,7 @@ from upstreamer.model.evidence import SIDES, Cause, Pair, Run
 from upstreamer.model.overrides import Overrides
 from upstreamer.model.series import FORMAT, Validation
 from upstreamer.model.wording import counted
-from upstreamer.ops import trees
-from upstreamer.ops.completing import complete
+from upstreamer.ops import completing, trees
 from upstreamer.ops.context import Context
 from upstreamer.ops.standing import digests, inputs_of
 
@@ -118,11 +117,9 @@ class Recorder:
         python = self._interpreter()
         with files.scratch(cache.scratch) as folder:
             repository = self.built.repository
-            pin = self.built.pin
-            prepared = prepare(workspace, cache, series, plan, repository, pin, tree_ids, folder)
-            prepared.patched.update(self.own)
+            prepared = prepare(workspace, cache, series, plan, repository, tree_ids, folder)
             try:
-                notes = complete(cache, series, validation, prepared, python)
+                notes = self._complete(validation, prepared, python)
             except BuildError as error:
                 side = unusable("build", str(error))
                 return replace(run, pairs=(Pair(side, side),))
@@ -145,6 +142,17 @@ class Recorder:
             notes=(*notes, *_notes(validation, collector)),
         )
         return self._with_pairs(run, collector.pairs(failure), collector.files)
+
+    def _complete(
+        self, validation: Validation, prepared: Prepared, python: Interpreter
+    ) -> list[str]:
+        series, built = self.series, self.built
+        if not validation.overlays(series.upstream):
+            return completing.build(self.context.cache, series, validation, prepared, python)
+        changed = (
+            built.repository.changed_paths(built.pin, each) for each in prepared.trees.values()
+        )
+        return completing.overlay(series, prepared, python, set(self.own).union(*changed))
 
     def _own_sides(self) -> dict[str, str]:
         found = trees.side_trees(self.series, self.built, self.validation)

@@ -77,21 +77,26 @@ def still_holds(workspace: Workspace, series: StoredSeries, basis: Basis) -> boo
     return basis == basis_of(workspace, series, now)
 
 
-def standings(
-    workspace: Workspace, series: StoredSeries, just_made: Sequence[Run] = ()
+def standings(workspace: Workspace, series: StoredSeries) -> list[Standing]:
+    return _standings(workspace, series, [(each, None) for each in series.settings.validation])
+
+
+def standings_of(workspace: Workspace, series: StoredSeries, made: Sequence[Run]) -> list[Standing]:
+    """For each of these runs, that of its validation, judged by the runs with its overrides."""
+    named = {each.name: each for each in series.settings.validation}
+    return _standings(workspace, series, [(named[run.validation], run) for run in made])
+
+
+def _standings(
+    workspace: Workspace, series: StoredSeries, asked: Sequence[tuple[Validation, Run | None]]
 ) -> list[Standing]:
-    """A validation with a run among `just_made` is judged by the runs with that one's overrides."""
     runs = EvidenceStore(workspace, series.name).runs()
     files = digests(workspace, {path for run in runs for path in run.inputs.files})
-    made = {run.validation: run for run in just_made}
     return [
         _standing(
-            each,
-            structs.replace(inputs_of(workspace, series, each), files=files),
-            runs,
-            made.get(each.name),
+            each, structs.replace(inputs_of(workspace, series, each), files=files), runs, made
         )
-        for each in series.settings.validation
+        for each, made in asked
     ]
 
 

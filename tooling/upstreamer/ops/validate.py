@@ -15,7 +15,7 @@ from upstreamer.ops.apply import refuse_unexported, require_committed
 from upstreamer.ops.context import Context
 from upstreamer.ops.each import AfterPatch, after_each
 from upstreamer.ops.record import Recorder, Where
-from upstreamer.ops.standing import current_result, standings
+from upstreamer.ops.standing import current_result, standings, standings_of
 from upstreamer.ops.trials import Trials
 
 Source = Literal["patches", "checkout"]
@@ -74,12 +74,7 @@ def validate(
 
 def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> list[Judgement]:
     """For each of these runs, the judgement of the pool that it has joined."""
-    found = [
-        standing
-        for run in runs
-        for standing in standings(workspace, series, [run])
-        if standing.validation.name == run.validation
-    ]
+    found = standings_of(workspace, series, runs)
     if changed := [change for each in found for change in each.changed]:
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
     return [each.current for each in found if each.current]

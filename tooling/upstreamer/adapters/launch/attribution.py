@@ -1,18 +1,17 @@
 """Joins a launch's events to its ranks, to find why it failed and why each test did."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from upstreamer.adapters.launch.reports import LaunchReport, RankReport
+from upstreamer.harness.protocol import Event
 from upstreamer.model import cases, endings
-from upstreamer.model.blame import find_cause
+from upstreamer.model.blame import EARLY_EXIT, find_cause
 from upstreamer.model.evidence import Case, Cause, Outcome, Rank, RankError
 from upstreamer.model.series import Validation
 
-Event = dict[str, Any]
 Errors = Mapping[int, RankError]
 # How the program reports the failure of a rank that it started.
 _PASSED_ON = ("ProcessRaisedException", "ChildFailedError", "exited with error code")
@@ -86,9 +85,7 @@ class Attribution:
         errors = _errors(events)
         if errors or name in torn.values():
             ranks = [self._during(rank, errors, name in torn.values(), last) for rank in self.ranks]
-            cause = self._find(ranks, last) or Cause(
-                "early-exit", tuple(torn), "early exit with code 0"
-            )
+            cause = self._find(ranks, last) or Cause("early-exit", tuple(torn), EARLY_EXIT)
             raised = [errors[rank] for rank in cause.ranks if rank in errors] or [*errors.values()]
             origin = f"{raised[0].type} at {raised[0].where}" if raised and raised[0].where else ""
             lines = [each.line or "" for each in cause.table if each.rank in cause.ranks]

@@ -18,9 +18,7 @@ class Collector:
         self.host: HostReport | None = None
         self.cold: str | None = None
         self.backends: set[str] = set()
-        self.files: set[tuple[str, str]] = (
-            set()
-        )  # of the workspace, with the hash that each ran with
+        self.files: set[tuple[str, str]] = set()  # workspace paths, with the hash that ran
         self.saw_the_tree = False
         self._sides: dict[tuple[int, str], Side] = {}
 

@@ -40,7 +40,6 @@ class Prepared:
     job: Job
     trees: dict[str, str]  # by side, as are the packages that only the other side has
     absent: dict[str, set[str]]
-    patched: set[str]  # the files in which a side differs from the pin
 
 
 def prepare(
@@ -49,7 +48,6 @@ def prepare(
     series: StoredSeries,
     plan: Plan,
     repository: Repository,
-    pin: str,
     trees: dict[str, str],
     folder: Path,
 ) -> Prepared:
@@ -105,8 +103,7 @@ def prepare(
         sides=sides,
     )
     absent = {name: either - own for name, own in offered.items()}
-    changed = {path for tree in trees.values() for path in repository.changed_paths(pin, tree)}
-    return Prepared(job, trees, absent, changed)
+    return Prepared(job, trees, absent)
 
 
 def _arguments(

@@ -35,7 +35,10 @@ def launch(job: Job, python: Interpreter, on_report: Callable[[Report], None]) -
     def on_line(line: bytes) -> None:
         if line.startswith(b'{"event"') and line.endswith(b"\n"):  # the environment may print too
             report = decoder.decode(line)
-            codes.append(report.code) if isinstance(report, Failure) else on_report(report)
+            if isinstance(report, Failure):
+                codes.append(report.code)
+            else:
+                on_report(report)
 
     env = _environment(python)
     command = [python.executable, BOOT, "supervisor", str(job_file), str(os.getpid())]
@@ -51,7 +54,7 @@ def launch(job: Job, python: Interpreter, on_report: Callable[[Report], None]) -
 def _environment(python: Interpreter) -> dict[str, str]:
     env = without_tokens({key: value for key, value in os.environ.items() if key not in _WITHHELD})
     env[_MARKER] = uuid.uuid4().hex
-    env["PATH"] = os.pathsep.join([os.path.dirname(python.executable), *os.get_exec_path()])
+    env["PATH"] = python.search_path
     if inherited := env.get("PYTHONPATH"):  # the ranks work in another folder
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, inherited.split(os.pathsep)))
     return env

@@ -38,10 +38,10 @@ def read_side(
     for launch in launches:
         own = launch.tests()
         tests.update({case.name: case for case in own})
-        whole, failures = launch.cause(), [case.cause for case in own if case.cause]
+        failures = [case.cause for case in own if case.cause]
         # Only pytest ranks are kept in step. Other ranks' later failures may follow from the first.
         chosen = failures if validation.program == "pytest" else []
-        causes += [(each, launch) for each in chosen or filter(None, [whole])]
+        causes += [(each, launch) for each in chosen or filter(None, [launch.cause()])]
     as_declared = [each for each in causes if declared.matches(validation, each[0])]
     cause, telling = next(iter(as_declared or causes), (None, launches[-1]))
     problem = _problem(report, validation, absent, cause)

@@ -9,7 +9,7 @@ from upstreamer.adapters.hardware import counted
 from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.render.markdown import shortened
 from upstreamer.adapters.render.redact import public
-from upstreamer.model import cases
+from upstreamer.model import cases, wording
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import SIDES, Hashed, Run, SideName
 from upstreamer.model.figures import Measured
@@ -194,7 +194,7 @@ def _quote(tally: Tally, places: Mapping[str, str]) -> str:
 
 
 def _ran_on(validation: Validation, run: Run) -> str:
-    ranks = f"{validation.ranks} rank{'s' * (validation.ranks > 1)}"
+    ranks = wording.counted(validation.ranks, "rank")
     backends = f" ({', '.join(run.backends)})" if run.backends else ""
     device = validation.device.upper().replace("NEURON", "Neuron")
     if validation.once:  # how many it starts is up to the program

@@ -5,7 +5,14 @@ import re
 import zlib
 from itertools import takewhile
 
-from upstreamer.model.diff import HEADER, FileDiff, Hunk, parse_hunk, split_lines, unquote_path
+from upstreamer.model.diff import (
+    FileDiff,
+    Hunk,
+    parse_header,
+    parse_hunk,
+    split_lines,
+    unquote_path,
+)
 from upstreamer.model.foreign.draft import Change
 
 # What other programs print above a file's --- line.
@@ -91,14 +98,8 @@ def read_diffs(data: bytes, *, gaps: bool) -> tuple[Change, bytes]:
 
 
 def _git_file(lines: list[bytes], start: int) -> tuple[FileDiff, int]:
-    at = start + 1
-    while at < len(lines) and HEADER.match(lines[at]):
-        at += 1
-    header = tuple(lines[start:at])
-    old, new = _git_names(header)
+    header, old, new, at = parse_header(lines, start, _git_names)
     following = lines[at] if at < len(lines) else b""
-    if following.startswith(b"Binary files "):
-        raise ValueError(f"the binary file {new} changes, but its bytes are not in the patch")
     if following == b"GIT binary patch\n":
         binary, at = _binary(lines, at + 1, new)
         return FileDiff(old, new, header, binary=following + binary), at

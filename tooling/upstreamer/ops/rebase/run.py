@@ -133,9 +133,7 @@ class Rebase:
     def _resolve(self, series: StoredSeries) -> Pin:
         if isinstance(self._onto, Pin):
             return self._onto
-        if self._onto == pins.NIGHTLY:
-            return pins.nightly(self._context, series.upstream_name, series.upstream)
-        return pins.resolve(self._context, series.upstream_name, series.upstream, self._onto)
+        return pins.destination(self._context, series.upstream_name, series.upstream, self._onto)
 
     def _plan(self, planner: Planner) -> tuple[Plan, str | None]:
         """The plan, and the series that this one is stacked on at the destination."""
