@@ -15,7 +15,7 @@ run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
-	$(PYTEST) -m 'not slow and not examples'
+	$(PYTEST) -m 'not (slow or examples or browser or forge or slurm)'
 
 test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \

@@ -13,6 +13,7 @@ from upstreamer.cli.rebase_views import summary
 from upstreamer.cli.session import Fields, printable, short_path
 from upstreamer.model.evidence import SIDES, Run
 from upstreamer.model.pin import Pin
+from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Report, short
 from upstreamer.model.verdicts import Judgement
 
@@ -27,6 +28,10 @@ _OPEN = ("unproven", "skipped", "not run", "stale", "not validated")
 
 def pin_fields(pin: Pin) -> Fields:
     return msgspec.structs.asdict(pin)
+
+
+def pull_fields(pull: Synced) -> Fields:
+    return {**msgspec.to_builtins(pull), "summary": pull.summary}
 
 
 def rebase_fields(report: Report) -> Fields:
@@ -93,6 +98,7 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
             "finding": check.finding,
             "reason": check.reason,
         },
+        "pull_request": status.pull and pull_fields(status.pull),
         "checkout": status.checkout,
         "result": status.result,
         "stale": any(each.changed for each in status.standings),
@@ -152,6 +158,9 @@ def status_lines(status: "Status") -> list[str]:
         lines.append(
             f"  on {check.report.onto.label}: {found} ({check.checked:%Y-%m-%d %H:%M} UTC)"
         )
+    if pull := status.pull:
+        lines.append(f"  {printable(pull.url)}: {pull.summary} ({pull.at:%Y-%m-%d %H:%M} UTC)")
+        lines += [f"    {printable(note)}" for note in pull.notes]
     width = max((len(each.validation.name) for each in status.standings), default=0)
     for each in status.standings:
         if each.judgement is None:

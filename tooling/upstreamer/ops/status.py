@@ -5,8 +5,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from upstreamer.adapters.store import rebases
+from upstreamer.adapters.store import published, rebases
 from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
 from upstreamer.model.verdicts import Result
 from upstreamer.ops.context import Context
@@ -21,6 +22,7 @@ class Status:
     checkout: Path | None
     check: Check | None  # the last `rebase --check`, unless the series has changed since
     rebasing: bool
+    pull: Synced | None  # as `publish` or `status --sync` last saw it
 
 
 def status(context: Context, name: str) -> Status:
@@ -38,4 +40,5 @@ def status(context: Context, name: str) -> Status:
         checkout if checkout.is_dir() else None,
         check,
         (checkout / rebases.PENDING).exists(),
+        published.read(context.workspace, name).pull,
     )
