@@ -79,10 +79,13 @@ def stream(
             env=env,
             start_new_session=True,
         )
-    with ended_on_exit(child):
-        for line in child.stdout or ():
-            on_line(line)
-        return child.wait()
+    try:
+        with ended_on_exit(child):
+            for line in child.stdout or ():
+                on_line(line)
+            return child.wait()
+    finally:
+        reaper.kill_all(lambda: reaper.in_session(child.pid))
 
 
 @contextmanager

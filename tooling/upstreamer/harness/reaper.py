@@ -30,15 +30,24 @@ def _read_all(name: str) -> Iterator[tuple[int, bytes]]:
 
 def descendants(root: int) -> list[int]:
     """The living processes below `root`."""
+    return _below(lambda parent, _session: parent == root)
+
+
+def in_session(leader: int) -> list[int]:
+    """The living processes of a session, whose leader may be gone, and all below them."""
+    return _below(lambda _parent, session: session == leader)
+
+
+def _below(is_top: Callable[[int, int], bool]) -> list[int]:
     children: dict[int, list[int]] = {}
-    dead = set()
+    found, dead = [], set()
     for pid, stat in _read_all("stat"):
         fields = stat.rpartition(b")")[2].split()
         if fields:
-            children.setdefault(int(fields[1]), []).append(pid)
+            parent, session = int(fields[1]), int(fields[3])
+            (found if is_top(parent, session) else children.setdefault(parent, [])).append(pid)
             if fields[0] == b"Z" and fields[17] == b"1":  # a zombie with no thread left
                 dead.add(pid)
-    found = list(children.get(root, []))
     for pid in found:
         found.extend(children.get(pid, []))
     return [pid for pid in found if pid not in dead]
@@ -76,7 +85,9 @@ def send(pids: list[int], how: int) -> None:
 def kill_all(find: Callable[[], list[int]]) -> None:
     """Kill until `find` finds none. Gives up on a process that is stuck in the kernel."""
     deadline = time.monotonic() + 10
-    while (pids := find()) and time.monotonic() < deadline:
+    pids: list[int] = []
+    # A dying process loses its environment and its parent some time before it lets go of the rest.
+    while (pids := [*{*find(), *filter(is_alive, pids)}]) and time.monotonic() < deadline:
         send(pids, signal.SIGKILL)
         time.sleep(0.004)
 
