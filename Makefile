@@ -5,11 +5,12 @@ READY := $(VENV)/.ready
 
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 GITS := $(VENV)/gits
+TOOLS := $(VENV)/tools
 # Every test file whose subject is git's work, and not ranks or environments.
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-gits test-slow examples benchmark benchmark-launch benchmark-rebase lint format setup
+.PHONY: run test test-forge test-gits test-slow examples benchmark benchmark-launch benchmark-rebase lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
@@ -21,6 +22,9 @@ test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \
 		(PATH="$(abspath $(GITS))/$$each/bin:$$PATH" && git --version && $(PYTEST) $(GIT_TESTS)) || exit; \
 	done
+
+test-forge: $(READY) $(TOOLS)/gitea/bin/gitea $(TOOLS)/api.github.com.json
+	$(PYTEST) -m forge
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
@@ -52,6 +56,14 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(TOOLS)/gitea/bin/gitea:
+	micromamba create --yes --quiet --prefix $(abspath $(TOOLS))/gitea --channel conda-forge gitea=1.25
+
+$(TOOLS)/api.github.com.json:
+	mkdir -p $(TOOLS)
+	cd $(TOOLS) && packed=$$(npm pack --silent @octokit/openapi@24.0.0) && \
+		tar -xzf $$packed --touch --strip-components=2 package/generated/$(@F) && rm $$packed
 
 $(GITS)/oldest/bin/git: VERSION := =2.34.1
 $(GITS)/current/bin/git: VERSION := >=2.56

@@ -11,7 +11,7 @@ _REAL_ENVIRONMENT = dict(os.environ)
 def sealed(tmp_path, monkeypatch):
     """No test sees the user's home, git settings, cache, package index or GPUs."""
     for name in list(os.environ):
-        if name.startswith(("GIT_", "PIP_", "XDG_")) or name == "PYTHONPATH":
+        if name.startswith(("GIT_", "GH_", "GITHUB_", "PIP_", "XDG_")) or name == "PYTHONPATH":
             monkeypatch.delenv(name)
     for folder in ("home", "index"):
         (tmp_path / folder).mkdir()

@@ -1,6 +1,6 @@
 """What `import` reads: files, pipes, quilt series, and ranges of commits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from upstreamer.model.errors import InputError
 from upstreamer.model.foreign import layout, quilt
 from upstreamer.model.foreign.draft import Draft
 from upstreamer.model.foreign.reader import draft_of, read_drafts, title_from
+from upstreamer.model.patch import Patch
 
 _QUILT_FILES = ("series", "patches/series", "debian/patches/series")
 
@@ -63,17 +64,19 @@ def read_files(files: Sequence[Path | BinaryIO], strip: int | None) -> Sources:
 @contextmanager
 def read_range(path: Path, revisions: str, cached: Repository) -> Iterator[Sources]:
     with OwnClone.open(path, cached) as clone:
-        sources = Sources(objects=clone.view)
-        size = 0
-        for commit in clone.commits(revisions):
-            patch = clone.patch(commit, PATCH_LIMIT)
-            size += len(patch.stored())
-            if size > PATCH_LIMIT:
-                limit = PATCH_LIMIT // text.MIB
-                raise InputError(f"the range {revisions} is too large: the limit is {limit} MiB")
-            sources.add(commit[:12], draft_of(patch), 1)
-        sources.require_some()
-        yield sources
+        commits = ((each[:12], clone.patch(each, PATCH_LIMIT)) for each in clone.commits(revisions))
+        yield read_commits(f"the range {revisions}", commits, clone.view)
+
+
+def read_commits(what: str, commits: Iterable[tuple[str, Patch]], objects: Repository) -> Sources:
+    sources, size = Sources(objects=objects), 0
+    for label, patch in commits:
+        size += len(patch.stored())
+        if size > PATCH_LIMIT:
+            raise InputError(f"{what} is too large: the limit is {PATCH_LIMIT // text.MIB} MiB")
+        sources.add(label, draft_of(patch), 1)
+    sources.require_some()
+    return sources
 
 
 def _quilt_file(folder: Path) -> Path:

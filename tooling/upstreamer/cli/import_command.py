@@ -15,6 +15,7 @@ from upstreamer.cli.session import Session, short_path
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("--from", "clone", metavar="REPO", help="Take commits from this clone of yours.")
 @click.option("--range", "revisions", metavar="A..B", help="The commits to take, with --from.")
+@click.option("--pr", "pull", metavar="URL", help="Take a pull request's commits and prose.")
 @click.option(
     "-p",
     "--strip",
@@ -31,6 +32,7 @@ def import_(
     files: tuple[str, ...],
     clone: str | None,
     revisions: str | None,
+    pull: str | None,
     strip: int | None,
     setup: str | None,
 ) -> None:
@@ -45,14 +47,20 @@ def import_(
         raise click.UsageError("--from and --range go together.")
     if clone is not None and (files or strip is not None):
         raise click.UsageError("--from takes no FILE and no --strip.")
+    if pull is not None and (files or strip is not None or clone is not None):
+        raise click.UsageError("--pr takes no FILE, no --strip and no --from.")
     if files.count("-") > 1:
         raise click.UsageError("Standard input can be read only once.")
-    if clone is None and not files and (sys.stdin is None or sys.stdin.isatty()):
-        raise click.UsageError("Name a FILE, pipe a patch in, or give --from and --range.")
+    if clone is pull is None and not files and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("Name a FILE, pipe a patch in, or give --pr or --from and --range.")
     context = session.context()
 
     def handle(name: str) -> None:
-        if clone is not None and revisions is not None:
+        if pull is not None:
+            from upstreamer.ops.import_pull import import_pull
+
+            imported = import_pull(context, name, pull, setup=setup)
+        elif clone is not None and revisions is not None:
             imported = import_range(context, name, Path(clone), revisions, setup=setup)
         else:
             sources = [_source(each) for each in files or ["-"]]

@@ -14,6 +14,7 @@ import click
 from upstreamer import __version__
 from upstreamer.cli import (
     import_command,
+    publish_commands,
     rebase_command,
     search_commands,
     series_commands,
@@ -69,12 +70,13 @@ for _command in (
     series_commands.export,
     series_commands.diff,
     validation_commands.validate,
-    validation_commands.describe,
+    publish_commands.describe,
     validation_commands.run,
     rebase_command.rebase,
     rebase_command.retire,
     search_commands.bisect,
     search_commands.ablate,
+    publish_commands.publish,
     validation_commands.status,
     workspace_commands.doctor,
     workspace_commands.clean,

@@ -65,9 +65,10 @@ class Session:
     def show_notes(self, notes: Iterable[str]) -> None:
         self.show(*(f"note: {printable(note)}" for note in notes))
 
-    def add_row(self, name: str, fields: Fields, code: Exit = Exit.GOOD) -> None:
+    def add_row(self, name: str, fields: Fields, code: Exit = Exit.GOOD) -> Fields:
         self._rows.append({"name": name, **fields})
         self.conclude(code)
+        return self._rows[-1]
 
     def conclude(self, code: Exit) -> None:
         self._codes.append(code)

@@ -1,4 +1,4 @@
-"""validate, describe, run and status."""
+"""validate, run and status."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -53,30 +53,6 @@ def validate(
             session.say("note: this ran the checkout's commits, not the patch files")
 
     session.for_each(session.active(context, names), handle)
-
-
-@click.command()
-@click.argument("series")
-@common_options
-@click.pass_obj
-def describe(session: Session, series: str) -> None:
-    """Render the PR description from current evidence.
-
-    Stale evidence is refused, with what changed.
-    """
-    from upstreamer.ops.describe import describe
-
-    context = session.context()
-
-    def handle(name: str) -> None:
-        made = describe(context, name)
-        session.add_row(
-            name, {"description": made.path, "title": made.title, "result": made.result}
-        )
-        session.say(f"{name}: {made.result}")
-        session.show(short_path(made.path))
-
-    session.for_each([series.rstrip("/")], handle)
 
 
 @click.command()

@@ -40,7 +40,8 @@ def in_session(leader: int) -> list[int]:
 
 def _below(is_top: Callable[[int, int], bool]) -> list[int]:
     children: dict[int, list[int]] = {}
-    found, dead = [], set()
+    found: list[int] = []
+    dead = set()
     for pid, stat in _read_all("stat"):
         fields = stat.rpartition(b")")[2].split()
         if fields:

@@ -78,6 +78,17 @@ class NotProvenError(UpstreamerError):
     exit_code = Exit.NEGATIVE
 
 
+class CheckError(UpstreamerError):
+    """The series is not fit to be sent."""
+
+    kind = "check"
+    exit_code = Exit.NEGATIVE
+
+
+class DeclinedError(CheckError):
+    kind = "declined"
+
+
 class NoEvidenceError(StaleError):
     kind = "no-evidence"
 

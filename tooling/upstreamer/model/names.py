@@ -67,6 +67,24 @@ def check_argument(value: str, what: str) -> None:
         )
 
 
+def check_regex(key: str, pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise BadValueError(key, f"it is not a regex: {error}") from None
+
+
+def check_branch(name: str) -> None:
+    check_argument(name, "branch")
+    if re.search(r"[ ~^:?*[\\]|\.\.|@\{|//|(^|/)\.|^/|[/.]$|\.lock(/|$)|^@$", name):
+        raise ValueError(f"{name!r} is not a valid branch name")
+
+
+def check_repository(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/(?!\.\.?$)[\w.-]+", name, re.A):
+        raise ValueError(f"{name!r} is not a repository: write it as OWNER/NAME")
+
+
 def check_git_url(url: str) -> None:
     check_argument(url, "git URL")
     if url.startswith(("ext::", "fd::")):

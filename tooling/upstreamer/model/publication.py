@@ -9,9 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from upstreamer.model.evidence import Hashed
-from upstreamer.model.pin import Pin
 from upstreamer.model.rebase import short
+from upstreamer.model.revisions import Revision
 
 PullState = Literal["open", "closed", "merged"]
 ReviewState = Literal["approved", "changes-requested", "commented"]
@@ -46,7 +45,7 @@ class Synced(Struct, frozen=True, kw_only=True):
     @property
     def summary(self) -> str:
         """Such as `open; 1 approved; checks: 3 passed, 1 failed`."""
-        state = "draft" if self.draft and self.state == "open" else self.state
+        state: str = "draft" if self.draft and self.state == "open" else self.state
         if self.state == "closed" and self.landed_in:
             state = f"closed, but landed in {short(self.landed_in)}"
         reviews = _tally([each.state.replace("-", " ") for each in self.reviews])
@@ -54,18 +53,12 @@ class Synced(Struct, frozen=True, kw_only=True):
         return "; ".join(filter(None, [state, reviews, checks and f"checks: {checks}"]))
 
 
-class Revision(Struct, frozen=True, kw_only=True):
-    """One published state of a series."""
-
-    pin: Pin
-    diffs: tuple[Hashed, ...]  # by subject
-    parents: tuple[Hashed, ...] = ()
-
-
 class Publication(Struct, frozen=True, kw_only=True):
     format: int
     pull: Synced | None = None
     cited: tuple[str, ...] = ()  # every run that a published body has rested on
+    heads: tuple[str, ...] = ()  # pushed from here, or imported: a push may replace these
+    revisions: tuple[Revision, ...] = ()  # the last two
 
 
 def _tally(words: list[str]) -> str:

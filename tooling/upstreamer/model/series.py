@@ -7,12 +7,14 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
+from upstreamer.model.conventions import Conventions
 from upstreamer.model.environment import Needs, version_range
 from upstreamer.model.names import (
     BadValueError,
     check_argument,
     check_git_url,
     check_name,
+    check_regex,
     check_relative,
     checking,
 )
@@ -32,13 +34,6 @@ ContextWidth = Annotated[int, Meta(ge=1, le=1000)]
 MOST_RANKS, MOST_REPEATS = 65536, 100_000
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _NUMBER = rf"[-+]?(?:{_DIGITS}|(?i:nan|inf)\b)"
-
-
-def _check_regex(key: str, pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise BadValueError(key, f"it is not a regex: {error}") from None
 
 
 def check_env(env: Mapping[str, str]) -> None:
@@ -83,6 +78,7 @@ class Upstream(Struct, frozen=True, omit_defaults=True, kw_only=True):
     nightly: Nightly | str | None = None
     build: Command = ()
     overlay: bool = False
+    pull_requests: Conventions = Conventions()
 
     def __post_init__(self) -> None:
         if self.git is None and self.pypi is None:
@@ -123,7 +119,7 @@ class Figure(Struct, frozen=True, omit_defaults=True, kw_only=True):
     rtol: Tolerance = 0.0
 
     def __post_init__(self) -> None:
-        if _check_regex("pattern", self.regex).groups != 1:
+        if check_regex("pattern", self.regex).groups != 1:
             raise BadValueError("pattern", "it needs exactly one group, around the number")
 
     @property
@@ -175,7 +171,7 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
                 raise BadValueError(key, "a value holds a NUL character")
         if self.fails_with == "":
             raise BadValueError("fails_with", "it is empty, which matches anything: leave it out")
-        _check_regex("fails_with", self.fails_with or "")
+        check_regex("fails_with", self.fails_with or "")
         names = [each.name for each in self.figure]
         if twice := [name for name in names if names.count(name) > 1]:
             raise BadValueError("figure", f"{twice[0]!r} is listed twice")
@@ -229,7 +225,8 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
     pull_request: str | int | None = None
     issues: tuple[str, ...] = ()
     related: tuple[str, ...] = ()
-    ai_assisted: bool = False
+    ai_assisted: bool | None = None  # None: the author has not said
+    ticked: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
     override: tuple[Override, ...] = ()
     validation: tuple[Validation, ...] = ()
 

@@ -44,6 +44,7 @@ class Judgement:
     tests: Sequence[cases.Compared] = ()
     figures: Sequence[Measured] = ()
     others: tuple[tuple[str, Verdict], ...] = ()  # of current runs with other overrides
+    cited: tuple[Run, ...] = ()  # every current run, those of `others` too
 
     def tally(self, name: SideName) -> Tally:
         return self.before if name == "before" else self.after
@@ -106,6 +107,7 @@ def judge(
     }
     return replace(
         _judge_pool(validation, runs, wanted),
+        cited=tuple(runs),
         others=tuple(
             (f"with {flags or 'no override'}", _judge_pool(validation, runs, each).verdict)
             for flags, each in others.items()

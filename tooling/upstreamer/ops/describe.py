@@ -1,21 +1,53 @@
 """Render a series' pull request description, from current evidence only."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from upstreamer.adapters.render import description, facts
+from upstreamer.adapters.render import description, facts, form
+from upstreamer.adapters.render.description import Subject
 from upstreamer.adapters.render.redact import without_local_paths
+from upstreamer.adapters.store import prose, published
+from upstreamer.adapters.store.conventions import conventions_of
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
 from upstreamer.adapters.store.workspace import Workspace, is_local_path
 from upstreamer.base.text import MIB
 from upstreamer.harness.protocol import ABSENT
+from upstreamer.model import boxes, revisions
+from upstreamer.model.conventions import Conventions, ai_trailers
 from upstreamer.model.environment import Needs
 from upstreamer.model.errors import NoEvidenceError, StaleError
+from upstreamer.model.revisions import Revision
 from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops.context import Context
+from upstreamer.ops.forms import blank_form
+from upstreamer.ops.neighbours import stack_of
 from upstreamer.ops.standing import standings
+
+
+@dataclass(frozen=True)
+class Draft:
+    """All that a description rests on, read from one state of the series."""
+
+    subject: Subject
+    conventions: Conventions
+    judgements: list[Judgement]
+    revision: Revision
+    places: dict[str, str]
+    blank: str | None  # the upstream's template
+    ticked: set[str]
+    warnings: dict[str, str]  # by the name of their check
+
+    def text(self, workspace: Workspace, history: Sequence[Revision], room: int) -> str:
+        """`history` holds the revisions that were published before."""
+        *earlier, now = revisions.continued(history, self.revision)
+        changes = revisions.changes(earlier[0], now) if earlier else []
+        subject = replace(self.subject, changes=changes)
+        return description.render(
+            workspace.templates, subject, self.blank, self.ticked, self.places, room
+        )
 
 
 @dataclass(frozen=True)
@@ -29,32 +61,79 @@ def describe(context: Context, name: str) -> Described:
     workspace = context.workspace
     workspace.require_series(name)
     with workspace.in_use(context.say), workspace.lock(name, context.say):
-        series = load_series(workspace, name)
-        try:
-            judgements = _current_judgements(workspace, series)
-        except StaleError:
-            workspace.set_description_aside(name)
-            raise
-        places = _places(context, series, judgements)
-        read_log = EvidenceStore(workspace, name).read_log
-        import_path = series.upstream.import_path
-        validations = [
-            facts.gather(each, _needs(series, each), import_path, read_log, places)
-            for each in judgements
-        ]
-        prose, result = load_prose(workspace, series), result_of(judgements)
-        sources = _sources(workspace, judgements)
-        commands = "\n".join(line for each in validations for line in (*each.install, each.command))
-        for what, text in {"your prose": prose, "the commands": commands, **sources}.items():
-            if without_local_paths(text, places) != text:
-                context.say(f"note: local paths or credentials were cut from {what}")
-        body = description.render(
-            workspace.templates, series, prose, result, validations, sources, places
-        )
-        if (excess := len(body) - description.BODY_LIMIT) > 0:
-            context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
-        path = workspace.write_description(name, body)
-    return Described(path, title_and_prose(series, prose)[0], result)
+        made = draft(context, load_series(workspace, name))
+        for warning in made.warnings.values():
+            context.say(f"note: {warning}")
+        return write(context, made)
+
+
+def write(context: Context, made: Draft) -> Described:
+    workspace, subject = context.workspace, made.subject
+    history = published.read(workspace, subject.series.name).revisions
+    body = made.text(workspace, history, description.BODY_LIMIT)
+    if (excess := len(body) - description.BODY_LIMIT) > 0:
+        context.say(f"note: even without logs, this is {excess} characters over GitHub's limit")
+    path = workspace.write_description(subject.series.name, body)
+    return Described(path, subject.title, subject.result)
+
+
+def draft(context: Context, series: StoredSeries) -> Draft:
+    workspace, patches = context.workspace, series.patches.values()
+    try:
+        judgements = _current_judgements(workspace, series)
+    except StaleError:
+        workspace.set_description_aside(series.name)
+        raise
+    places = _places(context, series, judgements)
+    conventions = conventions_of(workspace, series.upstream_name)
+    subject = _subject(context, series, judgements, conventions, places)
+    blank = blank_form(context, conventions, subject)
+    states_ai_help = series.settings.ai_assisted is not None or bool(subject.ai_trailers)
+    ticked, faults = boxes.choose(
+        form.labels(blank or ""),
+        boxes.shown(patches, judgements, states_ai_help=states_ai_help),
+        series.settings.ticked,
+    )
+    warnings = {"boxes": "; ".join(faults)} if faults else {}
+    if prose.is_behind(workspace, series):
+        warnings["prose"] = "the diff has changed since description.md did: see that it still fits"
+    verdicts = {each.validation.name: each.verdict for each in judgements}
+    revision = Revision.of(series.settings.pin.label, patches, series.below.values(), verdicts)
+    return Draft(subject, conventions, judgements, revision, places, blank, ticked, warnings)
+
+
+def _subject(
+    context: Context,
+    series: StoredSeries,
+    judgements: list[Judgement],
+    conventions: Conventions,
+    places: dict[str, str],
+) -> Subject:
+    workspace = context.workspace
+    read_log = EvidenceStore(workspace, series.name).read_log
+    validations = [
+        facts.gather(each, _needs(series, each), series.upstream.import_path, read_log, places)
+        for each in judgements
+    ]
+    own, sources = load_prose(workspace, series), _sources(workspace, judgements)
+    commands = "\n".join(line for each in validations for line in (*each.install, each.command))
+    for what, text in {"your prose": own, "the commands": commands, **sources}.items():
+        if without_local_paths(text, places) != text:
+            context.say(f"note: local paths or credentials were cut from {what}")
+    title, own = title_and_prose(series, own)
+    stack = stack_of(workspace, series)
+    position = 1 + sum(each.place == "below" for each in stack)
+    return Subject(
+        title=without_local_paths(conventions.titled(title, position, len(stack)), places),
+        prose=own,
+        series=series,
+        result=result_of(judgements),
+        validations=validations,
+        sources=sources,
+        stack=stack,
+        changes=(),
+        ai_trailers=ai_trailers(patch.message for patch in series.patches.values()),
+    )
 
 
 def _needs(series: StoredSeries, judgement: Judgement) -> Needs:

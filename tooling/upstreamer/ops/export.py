@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from upstreamer.adapters.git.checkout import Checkout
-from upstreamer.adapters.store import rewrite
+from upstreamer.adapters.store import prose, rewrite
 from upstreamer.adapters.store.rewrite import Rewrite, name_patches
 from upstreamer.adapters.store.series import PATCH_LIMIT
 from upstreamer.model.errors import InputError, UnexportedError
@@ -39,6 +39,7 @@ def export(context: Context, name: str) -> Exported:
         if planned.changes_patches:
             children = stacks.hold_for_children(context, series, moving=False)
             context.workspace.set_description_aside(name)
+            prose.note(context.workspace, series)
             rewrite.store(context.workspace, planned)
             notes += [
                 f"{child} no longer applies on it: run `upstreamer rebase {child} --onto "

@@ -12,7 +12,7 @@ from upstreamer.adapters.git import unshipped, user
 from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.git.repository import Repository
 from upstreamer.adapters.patch_sources import Incoming, Sources, read_files, read_range
-from upstreamer.adapters.store import tomlfile
+from upstreamer.adapters.store import prose, tomlfile
 from upstreamer.adapters.store.series import PATCH_LIMIT, StoredSeries, patch_files
 from upstreamer.base import files, text
 from upstreamer.model.diff import Diff
@@ -44,17 +44,17 @@ def import_patches(
     context.workspace.require_series(name)
     # Read before the lock is taken, since a pipe can be slow.
     read = read_files(sources, strip)
-    return _import(context, name, lambda _: nullcontext(read), setup)
+    return import_sources(context, name, lambda _: nullcontext(read), setup)
 
 
 def import_range(
     context: Context, name: str, clone: Path, revisions: str, *, setup: str | None = None
 ) -> Imported:
     context.workspace.require_series(name)
-    return _import(context, name, lambda cached: read_range(clone, revisions, cached), setup)
+    return import_sources(context, name, lambda cached: read_range(clone, revisions, cached), setup)
 
 
-def _import(
+def import_sources(
     context: Context,
     name: str,
     open_sources: Callable[[Repository], AbstractContextManager[Sources]],
@@ -96,6 +96,7 @@ def _import(
         if validation:
             planned = structs.replace(validation, setup=(*validation.setup, *named))
             trees.side_trees(replace(series, setup={**series.setup, **named}), built, planned)
+        prose.note(context.workspace, series)
         _store(context, series, named, setup)
     return Imported([series.folder / file for file in named], notes)
 

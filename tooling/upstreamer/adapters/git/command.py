@@ -15,7 +15,7 @@ from upstreamer.model.errors import UnavailableError
 
 OLDEST_GIT = (2, 34)
 # Set when upstreamer runs from a git hook or alias; they would point git at another repository.
-_LOCATION = {
+LOCATION = {
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
     "GIT_DIR",
@@ -88,7 +88,7 @@ def _started(
     ours = {**({} if as_user else _SEALED_ENV), **(env or {})}
     inherited = (name for name in os.environ if name.startswith("GIT_") and name not in ours)
     unwanted = [
-        name for name in inherited if name in _LOCATION or not (as_user or name == "GIT_EXEC_PATH")
+        name for name in inherited if name in LOCATION or not (as_user or name == "GIT_EXEC_PATH")
     ]
     # GitPython can add to the environment but not take from it.
     command = ["env", *(f"--unset={name}" for name in unwanted)] if unwanted else []

@@ -118,7 +118,12 @@ def gather(
         counts=judgement.counts,
         test_summary=cases.summary(judgement.tests) if judgement.tests else None,
         tests=[
-            TestFacts(each.name, cases.outcome(each.before), cases.outcome(each.after), each.change)
+            TestFacts(
+                public(each.name, places),
+                cases.outcome(each.before),
+                cases.outcome(each.after),
+                each.change,
+            )
             for each in cases.worst_first(judgement.tests)
         ],
         figures=judgement.figures,
@@ -153,7 +158,7 @@ def _side(
         ],
         failures=[
             Failure(
-                [name[:_NAME_LIMIT] for name in each.tests],
+                [public(name, places)[:_NAME_LIMIT] for name in each.tests],
                 name_suspects(each.cause),
                 public(each.cause.message, places).strip().partition("\n")[0][:200],
             )

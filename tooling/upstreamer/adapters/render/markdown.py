@@ -18,6 +18,12 @@ def code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
+def plain(text: str) -> str:
+    """As it is, unless GitHub could take some of it for markup, a link or a mention."""
+    active = r"[<>`*\[\]|\\~&$\n\r]|[@#]\w|://|www\.|\b_|_\b|GH-\d|^[-+#=\s]|:\w+:"
+    return code(text) if re.search(active, text) else text
+
+
 def cell(text: str) -> str:
     """In a table, a bar ends the cell even inside code."""
     return code(text).replace("|", "\\|")

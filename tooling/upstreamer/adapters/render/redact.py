@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
+from upstreamer.adapters.render.private import without_names, without_secrets
 from upstreamer.model.names import without_credentials
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b][^\x07\x1b\n]*(\x07|\x1b\\)")
@@ -21,7 +22,7 @@ _SYSTEM = ("/dev/", "/proc/", "/sys/")
 def _known_places(text: str, places: Mapping[str, str]) -> str:
     """Replace each of the given folders by its public name; an empty name leaves relative paths."""
     for folder in sorted(places, key=len, reverse=True):
-        if folder.strip("/") and folder in text:
+        if "/" in folder and folder.strip("/") and folder in text:
             name = places[folder]
             start = rf"(?:file://|(?<![\w./-])){re.escape(folder)}"
             text = re.sub(rf"{start}/", f"{name}/" if name else "", text)
@@ -31,18 +32,26 @@ def _known_places(text: str, places: Mapping[str, str]) -> str:
 
 def without_local_paths(text: str, places: Mapping[str, str]) -> str:
     """For all text. Only what starts like a folder is cut, so a script's `/v1/chat` survives."""
+    return _without_paths(without_secrets(text), places)
+
+
+def _without_paths(text: str, places: Mapping[str, str]) -> str:
     text = _known_places(without_credentials(text), places)
     quoted, bare = _local_patterns()
     return bare.sub(_shorten, quoted.sub(_shorten, text))
 
 
 def public(text: str, places: Mapping[str, str]) -> str:
-    """For logs, which may be another machine's: cuts every absolute path, and terminal codes."""
+    """For logs, which may be another machine's: cuts every absolute path, and terminal codes.
+
+    A key of `places` that has no slash is the name of a user or a host.
+    """
     text = _CONTROL.sub("", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
-    return "\n".join(
-        _ABSOLUTE.sub(_shorten, without_local_paths(line, places)) if "/" in line else line
-        for line in text.split("\n")
+    text = "\n".join(
+        _ABSOLUTE.sub(_shorten, _without_paths(line, places)) if "/" in line else line
+        for line in without_secrets(text, printed=True).split("\n")
     )
+    return without_names(text, places)
 
 
 @cache

@@ -29,6 +29,7 @@ def environment(templates: Path, autoescape: bool = False) -> jinja2.Environment
         cell=markdown.cell,
         code=markdown.code,
         fenced=markdown.fenced,
+        plain=markdown.plain,
         shortened=markdown.shortened,
     )
     return made

@@ -1,0 +1,1 @@
+"""GitHub's REST API, and the part of it that Gitea has too."""

@@ -1,0 +1,76 @@
+"""Where an upstream's pull requests live."""
+
+import os
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from upstreamer.model.conventions import Conventions
+from upstreamer.model.errors import InputError
+from upstreamer.model.names import as_input_error, check_repository, without_credentials
+
+GITHUB = "github.com"
+_GIT_URL = re.compile(r"(?:(\w+)://)?(?:[^/@]+@)?([^/:]+(?::\d+(?=/))?)[:/]/?(?:.*/)?([^/]+/[^/]+)")
+_PULL_URL = re.compile(r"https?://([^/@]+)/(?:.*?/)??([^/]+/[^/]+)/pulls?/(\d{1,12})(?:[./?#].*)?")
+
+
+@dataclass(frozen=True)
+class Address:
+    api: str
+    repository: str  # OWNER/NAME
+
+    @property
+    def host(self) -> str:
+        return web_host(self.api)
+
+    def pull(self, link: str | int) -> tuple[str, int]:
+        """The repository and the number that a link, or a bare number, names."""
+        if found := re.fullmatch(r"#?(\d{1,12})", str(link)):
+            return self.repository, int(found[1])
+        shown = without_credentials(str(link))
+        if not (found := _PULL_URL.fullmatch(str(link))):
+            raise InputError(f"{shown!r} is neither the URL of a pull request nor its number")
+        if found[1].lower().removeprefix("www.") != self.host:
+            raise InputError(f"{shown} is not on {self.host}, which has the upstream")
+        with as_input_error():
+            check_repository(found[2])
+        return found[2], int(found[3])
+
+
+def web_host(api: str) -> str:
+    """With its port. GitHub's own clouds have their API on a host of its own."""
+    host = urlsplit(api).netloc.lower().removesuffix(":443")
+    is_cloud = host == f"api.{GITHUB}" or host.endswith(".ghe.com")
+    return host.removeprefix("api.") if is_cloud else host
+
+
+def repository_of(git: str | None, conventions: Conventions) -> str | None:
+    return conventions.repository or _split(git)[1]
+
+
+def address_of(name: str, git: str | None, conventions: Conventions) -> Address:
+    host, _ = _split(git)
+    api, repository = conventions.api, repository_of(git, conventions)
+    if api is None and repository:
+        api = f"https://api.{GITHUB}" if host in (None, GITHUB) else f"https://{host}/api/v3"
+        if web_host(given := os.environ.get("GITHUB_API_URL", "")) == host:
+            api = given
+    if api is None or repository is None:
+        raise InputError(
+            f"the upstream {name} names no repository on a forge",
+            'Add a [pull_requests] table to its upstream.toml, with repository = "OWNER/NAME", '
+            "and with `api` unless that is on github.com.",
+        )
+    with as_input_error():
+        check_repository(repository)
+    return Address(api.rstrip("/"), repository)
+
+
+def _split(git: str | None) -> tuple[str | None, str | None]:
+    """The host and the repository of a git URL."""
+    url = (git or "").rstrip("/").removesuffix(".git")
+    found = _GIT_URL.fullmatch(url)
+    if not found or ":" not in url.split("/")[0] or url.startswith("file:"):
+        return None, None
+    host = found[2] if found[1] in ("http", "https") else found[2].partition(":")[0]
+    return host.lower().removeprefix("www."), found[3]
