@@ -4,6 +4,7 @@ import pytest
 
 from support import Index, Upstream, Workspace, lib
 
+pytest_plugins = ["forges.fixtures"]
 _REAL_ENVIRONMENT = dict(os.environ)
 
 

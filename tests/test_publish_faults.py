@@ -1,0 +1,166 @@
+"""Publishing when the forge, or someone on it, does something else than planned."""
+
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import BROKEN, FIXED, git, stand_in, write
+
+pytestmark = [pytest.mark.forge, pytest.mark.parametrize("server", ["github"], indirect=True)]
+SEND = ("publish", "toy/fix", "--yes", "--allow-unproven")
+
+
+def once(server, method, part, action):
+    def interfere(request, answer):
+        if request.method != method or part not in request.target:
+            return answer()
+        server.interfere = lambda request, answer: answer()
+        return action(answer)
+
+    server.interfere = interfere
+
+
+@pytest.mark.parametrize("step", ["/forks", "git-receive-pack", "/pulls"])
+@pytest.mark.parametrize("done", [False, True], ids=["refused", "reply lost"])
+def test_after_a_failure_at_any_step_the_next_run_finishes(ready, project, server, step, done):
+    once(server, "POST", step, lambda answer: answer() and None if done else (502, {}, b""))
+    ready.fails(4, *SEND)
+    shutil.rmtree(ready.root / ".upstreamer/published")
+    url = ready.ok(*SEND).row["url"]
+    assert (len(server.pulls), project.log()) == (1, ["Divide by the size"])
+    assert ready.settings()["pull_request"] == url
+    assert ready.ok(*SEND).row["actions"] == []
+
+
+def test_a_push_or_an_edit_that_comes_after_the_plan_is_kept(ready, project, server):
+    def after_the_plan(action):
+        once(server, "GET", "/search/", lambda answer: (action(), answer())[1])
+
+    ready.set(issues=["#5"])
+    ready.ok(*SEND)
+    write(ready.series, {"description.md": "New words."})
+    after_the_plan(lambda: project.edit(body=project.pull()["body"] + "\n\nLate remark"))
+    ready.ok(*SEND)
+    assert "New words." in project.pull()["body"]
+    assert project.pull()["body"].endswith("\n\nLate remark")
+
+    after_the_plan(lambda: project.add_commit({"late": "\n"}, "Late commit"))
+    assert "left alone" in ready.fails(3, *SEND, "--signoff")
+    assert project.log()[-1] == "Late commit"
+
+
+def test_a_closed_pull_request_is_followed_by_another_only_on_request(ready, project, server):
+    unlinked = ready.toml.read_text()
+    ready.ok(*SEND)
+    project.edit(state="closed")
+    ready.toml.write_text(unlinked)
+    assert "--branch" in ready.fails(1, *SEND)
+    assert ready.ok(*SEND, "--branch", "again").row["number"] == 2
+    assert ready.ok(*SEND).row["branch"] == "again"
+    assert "cannot change its branch" in ready.fails(2, *SEND, "--branch", "third")
+
+
+def test_only_a_validated_tree_on_the_base_branch_is_pushed(ready, project, server, upstream, index):
+    ready.ok("apply", "toy/fix")
+    ready.commit({"more": "\n"})
+    assert "unexported" in ready.fails(2, *SEND)
+    ready.ok("export", "toy/fix")
+    assert "stale" in ready.fails(1, *SEND)
+
+    upstream.patch(({"side": "\n"}, "Not on main"))
+    project.push("work")
+    ready.ok("rebase", "toy/fix", "--onto", "work")
+    ready.run("validate")
+    assert "rebase toy/fix --onto main --validate" in ready.fails(1, *SEND)
+
+    index.wheel("toy", "1.0", {"toy/__init__.py": BROKEN})
+    ready.upstream_toml.write_text('pypi = "toy"\n' + ready.upstream_toml.read_text())
+    ready.ok("new", "toy/old", "--pin", "1.0")
+    ready.ok("import", "toy/old", upstream.patch(({"toy/__init__.py": FIXED}, "Fix")))
+    assert "rebase toy/old --onto HEAD --validate" in ready.fails(1, "publish", "toy/old", "--yes")
+    assert [request.method for request, _ in server.log if "/api/" in request.target].count("POST") == 0
+
+
+def test_a_person_confirms_in_a_terminal_where_the_upstream_wants_one(ready, server):
+    def answering(text):
+        ours, theirs = pty.openpty()
+        os.write(ours, text)
+        command = [sys.executable, "-m", "upstreamer", "-C", ready.root, *SEND]
+        done = subprocess.run(command, stdin=theirs, capture_output=True, text=True, timeout=100)
+        os.close(ours), os.close(theirs)
+        assert "open a pull request to maintainer/" in done.stderr.partition("Go ahead?")[0]
+        return done.returncode, len(server.pulls)
+
+    with ready.upstream_toml.open("a") as file:
+        file.write("needs_person = true\n")
+    assert "only from a person" in ready.fails(2, *SEND)
+    assert answering(b"\n") == (1, 0)
+    assert answering(b"y\n") == (0, 1)
+
+
+def test_a_box_ticked_on_the_forge_stays_and_a_long_remark_shortens_the_logs(
+    empty, project, upstream
+):
+    upstream.commit({".github/PULL_REQUEST_TEMPLATE.md": "- [ ] Bug fix\n- [ ] Read it\n"})
+    project.push("main")
+    project.register(empty)
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    body = "print('<!-- upstreamer:end x -->\\n' * 9000)\nassert toy.FIXED, 'the bug'"
+    empty.validate(body, ranks=1)
+    empty.ok(*SEND)
+    first = project.pull()["body"]
+    assert "- [x] Bug fix\n- [ ] Read it" in first
+    project.edit(body=first.replace("[ ] Read it", "[x] Read it") + "\n" + "word " * 7000)
+    assert "edited" not in empty.ok(*SEND).err
+    project.edit(body=project.pull()["body"][:65_536] + "word " * 1000)
+    write(empty.series, {"description.md": "More words. " * 1000})
+    empty.ok(*SEND)
+    last = project.pull()["body"]
+    assert "- [x] Bug fix\n- [x] Read it" in last
+    assert "AssertionError: the bug" in last
+    assert last.endswith("word " * 8000)
+    assert last.count("upstreamer:end x") < first.count("upstreamer:end x")
+
+
+def test_a_moved_repository_a_renamed_fork_and_a_token_from_gh_all_work(
+    ready, project, server, monkeypatch, tmp_path
+):
+    server.moved["old/name"] = project.repo
+    server.create_repository(fork := "contributor/renamed", project.repo)
+    with ready.upstream_toml.open("a") as file:
+        file.write('repository = "old/name"\n')
+    monkeypatch.delenv("GH_HOST")  # the variable's token is now one of github.com
+    stand_in(monkeypatch, tmp_path, "gh", 'echo "$GITHUB_TOKEN"')
+    assert "GH_HOST=127.0.0.1" in ready.fails(4, *SEND)
+    assert not [each for each, _ in server.log if "Bearer" in each.headers.get("Authorization", "")]
+
+    token, real = server.tokens["contributor"], shutil.which("git")
+    stand_in(monkeypatch, tmp_path, "gh", f'test "$4" = {server.url[7:]} && echo {token}')
+    stand_in(monkeypatch, tmp_path, "git", f'echo "$@" >> {tmp_path}/calls; exec {real} "$@"')
+    outcome = ready.ok(*SEND)
+    assert server.pulls[0]["fork"] == fork
+    calls = (tmp_path / "calls").read_text()
+    assert "--force-with-lease" in calls
+    assert token not in calls + outcome.out + outcome.err
+    assert "Authorization" not in calls
+    assert git(server.folder / f"{fork}.git", "rev-parse", "upstreamer/fix") == outcome.row["head"]
+
+
+def test_sync_reads_check_runs_asks_with_etags_and_keeps_its_record_when_offline(ready, server):
+    head = ready.ok(*SEND).row["head"]
+    ends = {"a": "success", "b": None, "c": "timed_out", "d": "skipped"}
+    server.jobs += [(head, {"name": name, "conclusion": end}) for name, end in ends.items()]
+    seen = ready.ok("status", "--sync").row["pull_request"]
+    assert [each["state"] for each in seen["checks"]] == ["passed", "pending", "failed", "skipped"]
+    del server.log[:]
+    seen = ready.ok("status", "--sync").row["pull_request"]
+    assert (len(seen["checks"]), {status for _, status in server.log}) == (4, {304})
+
+    server.interfere = lambda request, answer: None
+    outcome = ready.run("status", "--sync")
+    assert (outcome.code, outcome.row["pull_request"]) == (4, seen)
+    assert "cannot reach" in outcome.error["message"]
