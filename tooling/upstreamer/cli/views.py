@@ -9,12 +9,11 @@ import click
 import msgspec
 
 from upstreamer.cli import verdict_views
-from upstreamer.cli.rebase_views import summary
 from upstreamer.cli.session import Fields, printable, short_path
 from upstreamer.model.evidence import SIDES, Run
 from upstreamer.model.pin import Pin
 from upstreamer.model.publication import Synced
-from upstreamer.model.rebase import Report, short
+from upstreamer.model.rebase import Report, short, summary
 from upstreamer.model.verdicts import Judgement
 
 if TYPE_CHECKING:

@@ -5,9 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from upstreamer.model.pin import Pin
+from upstreamer.model.pin import COMMIT_ID, Pin
 
 Outcome = Literal["clean", "landed", "partly-landed", "conflict"]
+_MOST_COMMITS = 5
 
 
 class Culprit(Struct, frozen=True):
@@ -93,3 +94,36 @@ class Pending(Struct, frozen=True, kw_only=True):
 def short(revision: str) -> str:
     """A commit id or a version, for a message."""
     return revision[:12] if len(revision) >= 40 else revision
+
+
+def summary(report: Report) -> str:
+    files = [conflict.path for conflict in report.conflicts]
+    parts = [
+        report.landed_in and f"in {short(report.landed_in)}",
+        files and files[0] + (f" and {len(files) - 1} more" if files[1:] else ""),
+        report.blocked_by and f"waits for {report.blocked_by}",
+        report.dropped and f"{len(report.dropped)} dropped",
+        report.taken_back_in and "taken back",
+        report.probably_landed_in and "probably landed, altered",
+    ]
+    return "; ".join(str(part) for part in parts if part)
+
+
+def _name(commit: Culprit) -> str:
+    is_commit = COMMIT_ID.fullmatch(commit.id)
+    return f"{short(commit.id)} {commit.subject}" if is_commit else f"release {commit.id}"
+
+
+def details(report: Report) -> list[str]:
+    found = [f"{each.patch} landed in {short(each.landed_in)}" for each in report.dropped]
+    for conflict in report.conflicts:
+        gone = ", which is gone" * conflict.gone
+        found.append(f"{conflict.patch} conflicts in {conflict.path}{gone}")
+        shown = conflict.commits[:_MOST_COMMITS]
+        found += [f"  changed by {_name(commit)}" for commit in shown]
+        if more := len(conflict.commits) - len(shown):
+            found.append(f"  and by {more} more")
+        for move in conflict.moved:
+            renamed = f", in {move.now}" * (move.now != move.function)
+            found.append(f"  {move.function} moved to {move.path}:{move.line}{renamed}")
+    return [*found, *(f"note: {note}" for note in report.notes)]
