@@ -1,6 +1,5 @@
 """Render a series' pull request description, from current evidence only."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from upstreamer.adapters.store import prose, published
 from upstreamer.adapters.store.conventions import conventions_of
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
-from upstreamer.adapters.store.workspace import Workspace, is_local_path
+from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base.text import MIB
 from upstreamer.harness.protocol import ABSENT
 from upstreamer.model import boxes, revisions
@@ -24,6 +23,7 @@ from upstreamer.model.verdicts import Judgement, Result, result_of
 from upstreamer.ops.context import Context
 from upstreamer.ops.forms import blank_form
 from upstreamer.ops.neighbours import stack_of
+from upstreamer.ops.places import local_places
 from upstreamer.ops.standing import standings
 
 
@@ -84,7 +84,7 @@ def draft(context: Context, series: StoredSeries) -> Draft:
     except StaleError:
         workspace.set_description_aside(series.name)
         raise
-    places = _places(context, series, judgements)
+    places = local_places(context, series, [run for each in judgements for run in each.runs])
     conventions = conventions_of(workspace, series.upstream_name)
     subject = _subject(context, series, judgements, conventions, places)
     blank = blank_form(context, conventions, subject)
@@ -157,21 +157,6 @@ def _current_judgements(workspace: Workspace, series: StoredSeries) -> list[Judg
         partly = "the evidence is stale: " if len(missing) < len(found) else ""
         raise NoEvidenceError(f"{partly}there is no evidence yet of {', '.join(missing)}", hint)
     return [each.judgement for each in found if each.judgement]
-
-
-def _places(context: Context, series: StoredSeries, judgements: list[Judgement]) -> dict[str, str]:
-    """The local folders of this machine, and of those that ran the validations."""
-    places = {
-        os.path.expanduser("~"): "~",
-        str(context.cache.root.parent): "<cache>",
-        str(context.workspace.root): "",
-    }
-    if (url := context.workspace.git_url(series.upstream)) and is_local_path(url):
-        places[url] = f"<{series.upstream_name}>"
-    for judgement in judgements:
-        for run in judgement.runs:
-            places.update(run.places)
-    return places
 
 
 def _sources(workspace: Workspace, judgements: list[Judgement]) -> dict[str, str]:
