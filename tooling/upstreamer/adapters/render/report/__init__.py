@@ -1,0 +1,1 @@
+"""Where every series stands: as one HTML page, as Markdown and as JUnit XML."""

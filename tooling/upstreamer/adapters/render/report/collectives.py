@@ -1,0 +1,110 @@
+"""Each rank's last operations, lined up so that one row is one collective or one message."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from upstreamer.harness import waits
+from upstreamer.harness.records import JOIN, Activity, Operation
+from upstreamer.model.evidence import Side
+from upstreamer.model.wording import name_operation, name_ranks
+
+_FINISHED, _UNFINISHED = 4, 2  # of each rank's last, and of its first
+_MOST_ROWS, _MOST_LANES = 10, 8
+_OWN_LANES = 4  # beyond this many ranks, those that did the same share a lane
+_Step = tuple[str, str, int]  # the group, the ends of a message, and the sequence number
+
+
+@dataclass(frozen=True)
+class Cell:
+    state: Literal["done", "unfinished", "absent", "blank"]
+    name: str = ""
+    shape: str = ""
+    differs: bool = False  # the ranks disagree about this row, and this lane is blamed
+
+
+@dataclass(frozen=True)
+class Lane:
+    ranks: str
+    part: str
+    cells: tuple[Cell, ...]
+
+
+@dataclass(frozen=True)
+class Picture:
+    rows: tuple[tuple[str, int], ...]  # the group and the sequence number, oldest first
+    lanes: tuple[Lane, ...]
+    left_out: str  # the ranks that have no lane
+
+
+def picture(side: Side) -> Picture | None:
+    """None unless the cause is about communication, and some rank has a record of any."""
+    if side.cause is None or not side.cause.table:
+        return None
+    records = {each.rank: each.activity for each in side.ranks if each.activity}
+    made = {
+        rank: {_step(rank, each): each for each in activity.operations}
+        for rank, activity in records.items()
+    }
+    if not (steps := _steps(records)):
+        return None
+    blamed = side.cause.ranks
+    rows = [_row(step, made, records, blamed) for step in steps]
+    lanes: dict[tuple[int, str, tuple[Cell, ...]], list[int]] = {}
+    for each in side.cause.table:
+        own = each.rank if len(side.cause.table) <= _OWN_LANES else 0
+        cells = tuple(row.get(each.rank, Cell("blank")) for row in rows)
+        lanes.setdefault((own, each.part, cells), []).append(each.rank)
+    kept = sorted(lanes, key=lambda key: lanes[key][0] not in blamed)[:_MOST_LANES]
+    rest = [rank for key, ranks in lanes.items() if key not in kept for rank in ranks]
+    return Picture(
+        tuple((group, seq) for group, _, seq in steps),
+        tuple(Lane(name_ranks(ranks), *key[1:]) for key, ranks in lanes.items() if key in kept),
+        name_ranks(rest) if rest else "",
+    )
+
+
+def _step(rank: int, operation: Operation) -> _Step:
+    if not operation.is_message:
+        return operation.group, "", operation.seq
+    ends = (rank, operation.peer) if operation.name == "send" else (operation.peer, rank)
+    return operation.group, f"{ends} {operation.tag}", operation.seq
+
+
+def _steps(records: Mapping[int, Activity]) -> list[_Step]:
+    """Where the ranks stopped, and as much of what came before as there is room for."""
+    began: dict[_Step, float] = {}
+    open_steps = set()
+    for rank, activity in records.items():
+        finished = [each for each in activity.operations if each.done][-_FINISHED:]
+        for each in [*finished, *waits.unfinished(activity)[:_UNFINISHED]]:
+            step = _step(rank, each)
+            began[step] = min(each.at, began.get(step, each.at))
+            if not each.done:
+                open_steps.add(step)
+    kept = sorted(began, key=lambda step: (step in open_steps, began[step]))[-_MOST_ROWS:]
+    return sorted(kept, key=lambda step: (began[step], step))
+
+
+def _row(
+    step: _Step,
+    made: Mapping[int, Mapping[_Step, Operation]],
+    records: Mapping[int, Activity],
+    blamed: tuple[int, ...],
+) -> dict[int, Cell]:
+    found = {rank: own[step] for rank, own in made.items() if step in own}
+    rank, first = next(iter(found.items()))
+    differ = not first.is_message and waits.disagree(found, records)
+    cells = {rank: _cell(each, differ and rank in blamed) for rank, each in found.items()}
+    # A rank with no record may have made the call, and a receive from any rank awaits nobody.
+    if first.peer is not None or not first.is_message:
+        for other in waits.absent(rank, first, records) - set(found):
+            if other in records and records[other].answered and records[other].groups:
+                cells[other] = Cell("absent", "not called")
+    return cells
+
+
+def _cell(operation: Operation, differs: bool) -> Cell:
+    shape = name_operation(operation).removeprefix(operation.name).removeprefix(" of ").strip()
+    name = "make group" if operation.name == JOIN else operation.name
+    return Cell("done" if operation.done else "unfinished", name, shape, differs)
