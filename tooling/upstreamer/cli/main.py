@@ -16,6 +16,7 @@ from upstreamer.cli import (
     import_command,
     publish_commands,
     rebase_command,
+    report_command,
     search_commands,
     series_commands,
     validation_commands,
@@ -78,6 +79,7 @@ for _command in (
     search_commands.ablate,
     publish_commands.publish,
     validation_commands.status,
+    report_command.report,
     workspace_commands.doctor,
     workspace_commands.clean,
 ):
