@@ -3,6 +3,8 @@
 Each command imports its operation when it runs, so that `--help` loads none of them.
 """
 
+import os
+
 import click
 
 from upstreamer.cli.options import common_options, python_option, series_argument
@@ -12,16 +14,41 @@ from upstreamer.model.errors import UsageError
 
 @click.command()
 @click.option("--examples", is_flag=True, help="Also copy in the series that upstreamer ships.")
+@click.option(
+    "--github-actions",
+    is_flag=True,
+    help="Also write a nightly workflow that checks, validates and uploads the report.",
+)
+@click.option(
+    "--install-from",
+    metavar="SOURCE",
+    help="Where that workflow gets upstreamer: a URL for pip, or a path that starts with ./",
+)
 @common_options
 @click.pass_obj
-def init(session: Session, examples: bool) -> None:
+def init(session: Session, examples: bool, github_actions: bool, install_from: str | None) -> None:
     """Make a workspace in this folder."""
     from upstreamer.ops.init import init
 
-    made = init(session.start, session.say, examples=examples)
-    session.fields.update(workspace=made.workspace, kept=made.kept)
+    if install_from is not None and not github_actions:
+        raise UsageError("--install-from goes only with --github-actions")
+    made = init(
+        session.start,
+        session.say,
+        examples=examples,
+        github_actions=github_actions,
+        source=install_from,
+    )
+    workflow = made.workflow
+    session.fields.update(
+        workspace=made.workspace, kept=made.kept, workflow=workflow and workflow.path
+    )
     session.show(f"workspace: {printable(str(made.workspace))}")
     session.show(*(f"kept your version of {path}" for path in made.kept))
+    if workflow:
+        session.show(f"workflow: {short_path(workflow.path)}")
+        if workflow.note and os.path.relpath(workflow.path, made.workspace) not in made.kept:
+            session.say(f"note: {workflow.note}")
     for name in made.series:
         session.add_row(name, {})
         session.show(f"series: {name}")

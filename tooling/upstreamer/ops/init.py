@@ -1,5 +1,6 @@
 """Make a workspace. Files that are already there stay as they are."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from upstreamer.adapters.store.shipped import shipped
 from upstreamer.adapters.store.workspace import STATE, Workspace
 from upstreamer.base import files
 from upstreamer.base.locks import Say
+from upstreamer.ops.workflow import Workflow, plan_workflow
 
 _ATTRIBUTES = b"# A patch's line ends are part of its change.\n*.patch -text -whitespace\n"
 
@@ -15,11 +17,16 @@ _ATTRIBUTES = b"# A patch's line ends are part of its change.\n*.patch -text -wh
 class Initialised:
     workspace: Path
     series: list[str]
-    kept: list[str]  # example files that the workspace has in another version
+    kept: list[str]  # files that the workspace has in another version
+    workflow: Workflow | None
 
 
-def init(root: Path, say: Say, *, examples: bool) -> Initialised:
+def init(
+    root: Path, say: Say, *, examples: bool, github_actions: bool = False, source: str | None = None
+) -> Initialised:
     workspace = Workspace(root)
+    # Rendered first, so that bad input leaves nothing behind.
+    workflow = plan_workflow(workspace, source) if github_actions else None
     for folder in (workspace.patches, workspace.root / "validation"):
         folder.mkdir(parents=True, exist_ok=True)
     with workspace.in_use(say), workspace.lock(STATE, say):
@@ -27,7 +34,13 @@ def init(root: Path, say: Say, *, examples: bool) -> Initialised:
             files.write_atomic(attributes, _ATTRIBUTES)
         _ignore_state(workspace.root / ".gitignore")
         kept = _copy_examples(workspace) if examples else []
-    return Initialised(workspace.root, workspace.series_names(), kept)
+        if workflow and not os.path.lexists(workflow.path):
+            files.write_atomic(workflow.path, workflow.text)
+        elif workflow and not (
+            workflow.path.is_file() and workflow.path.read_bytes() == workflow.text
+        ):
+            kept.append(workspace.label(workflow.path))
+    return Initialised(workspace.root, workspace.series_names(), kept, workflow)
 
 
 def _ignore_state(path: Path) -> None:
