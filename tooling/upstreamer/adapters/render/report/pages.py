@@ -41,7 +41,7 @@ def markdown(folder: Path, overview: Overview) -> str:
 def _environment(folder: Path, overview: Overview, autoescape: bool) -> jinja2.Environment:
     made = templates.environment(folder, autoescape)
     made.filters.update(
-        tone=tone, when=_when, age=partial(_age, overview.made), counted=counted, marked=_marked
+        tone=tone, when=_when, age=partial(_age, overview.made), counted=counted, marked=marked
     )
     made.tests.update(link=_LINK.fullmatch)
     return made
@@ -57,7 +57,7 @@ def _age(now: datetime, moment: datetime) -> str:
     return f"{days} days old" if days >= _OLD_DAYS else ""
 
 
-def _marked(diff: str) -> list[tuple[str, str]]:
+def marked(diff: str) -> list[tuple[str, str]]:
     """Each run of lines of one kind, with that kind."""
     runs = groupby(_kinds(diff), lambda each: each[0])
     return [(kind, "\n".join(line for _, line in run)) for kind, run in runs]
