@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -68,10 +69,10 @@ def _summary(take: str, printed: tuple[str, ...]) -> str:
 
 
 def _rise(before: str, after: str) -> float:
-    try:  # a float would round away the end of a 64-bit checksum
-        return int(after.replace(",", "")) - int(before.replace(",", ""))
-    except ValueError:
-        return number(after) - number(before)
+    if "." not in before:  # asked first, since an exception for each value is slow
+        with suppress(ValueError):  # a float would round away the end of a 64-bit checksum
+            return int(after.replace(",", "")) - int(before.replace(",", ""))
+    return number(after) - number(before)
 
 
 def _holds(figure: Figure, before: str, after: str) -> bool:
@@ -107,6 +108,9 @@ def _compare(figure: Figure, pair: Pair, one_log: bool) -> Measured:
     count, largest = 0, 0.0
     for rank in sorted({*old, *new}):
         before, after = old.get(rank, ()), new.get(rank, ())
+        if before == after and all(map(math.isfinite, map(number, before))):
+            count += len(before)  # the usual case, which every status and report repeats
+            continue
         for index, texts in enumerate(zip(before, after, strict=False), 1):
             if not _holds(figure, *texts):
                 if one_log and _reordered(figure, before, after):
