@@ -10,13 +10,16 @@ TOOLS := $(VENV)/tools
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-forge test-gits test-slow examples benchmark benchmark-launch benchmark-rebase lint format setup
+.PHONY: run test test-browser test-forge test-gits test-slow examples benchmark benchmark-launch benchmark-rebase benchmark-report lint format setup
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
 
 test: $(READY)
 	$(PYTEST) -m 'not (slow or examples or browser or forge or slurm)'
+
+test-browser: $(READY) $(TOOLS)/actionlint/bin/actionlint
+	PATH="$(abspath $(TOOLS))/actionlint/bin:$$PATH" $(BIN)/pytest -m browser -rs
 
 test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 	for each in oldest current; do \
@@ -32,13 +35,16 @@ test-slow: $(READY)
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs
 
-benchmark: benchmark-launch benchmark-rebase
+benchmark: benchmark-launch benchmark-rebase benchmark-report
 
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)
 
 benchmark-rebase: $(READY)
 	$(BIN)/python benchmarks/rebase_check.py $(OPTIONS)
+
+benchmark-report: $(READY)
+	$(BIN)/python benchmarks/report.py $(OPTIONS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -64,6 +70,10 @@ $(TOOLS)/api.github.com.json:
 	mkdir -p $(TOOLS)
 	cd $(TOOLS) && packed=$$(npm pack --silent @octokit/openapi@24.0.0) && \
 		tar -xzf $$packed --touch --strip-components=2 package/generated/$(@F) && rm $$packed
+
+$(TOOLS)/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(abspath $(TOOLS))/actionlint --channel conda-forge \
+		actionlint shellcheck
 
 $(GITS)/oldest/bin/git: VERSION := =2.34.1
 $(GITS)/current/bin/git: VERSION := >=2.56
