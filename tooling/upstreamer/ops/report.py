@@ -99,7 +99,7 @@ def _entry(context: Context, name: str, room: int) -> Entry:
     series, settings = found.series, found.series.settings
     store = EvidenceStore(context.workspace, name)
     runs = store.runs()
-    places = local_places(context, series, _shown_runs(found, runs))
+    places = _places(context, found, runs)
     title, prose = title_and_prose(series, load_prose(context.workspace, series))
     log_room = room // 2 // max(len(found.standings), 1)
     checks = (
@@ -130,10 +130,13 @@ def _entry(context: Context, name: str, room: int) -> Entry:
     return scrubbed(entry, places)
 
 
-def _shown_runs(found: Status, runs: Sequence[Run]) -> list[Run]:
-    """Not all of them: each has folders of its own, which every text is searched for."""
+def _places(context: Context, found: Status, runs: Sequence[Run]) -> dict[str, str]:
+    """Each run had scratch folders of its own, and only the quoted runs' are worth a search."""
+    every = local_places(context, found.series, runs)
+    places = {key: name for key, name in every.items() if files.TEMPORARY_PREFIX not in key}
     judgements = [each.judgement for each in found.standings if each.judgement]
-    return [*runs[-1:], *(j.tally(side).run for j in judgements for side in SIDES)]
+    quoted = [each.tally(side).run for each in judgements for side in SIDES]
+    return places | local_places(context, found.series, quoted)
 
 
 def _history(
