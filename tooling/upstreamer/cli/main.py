@@ -19,6 +19,7 @@ from upstreamer.cli import (
     report_command,
     search_commands,
     series_commands,
+    status_command,
     validation_commands,
     workspace_commands,
 )
@@ -78,7 +79,7 @@ for _command in (
     search_commands.bisect,
     search_commands.ablate,
     publish_commands.publish,
-    validation_commands.status,
+    status_command.status,
     report_command.report,
     workspace_commands.doctor,
     workspace_commands.clean,
