@@ -27,6 +27,10 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
+def encoded(value: object) -> str:
+    return json.dumps(value, indent=2, default=os.fspath)
+
+
 def short_path(path: Path) -> str:
     relative = os.path.relpath(path)
     return printable(str(path) if relative.startswith("..") else relative)
@@ -37,7 +41,7 @@ class Session:
         self.as_json = as_json
         self.start = Path()
         self.fields: Fields = {}  # the top level of the JSON object
-        self._rows: list[Fields] = []
+        self._rows: list[Fields | str] = []  # a string is a row that is encoded already
         self._codes: list[Exit] = []
 
     def context(self) -> "Context":
@@ -52,15 +56,14 @@ class Session:
 
     @property
     def failed(self) -> list[str]:
-        return [row["name"] for row in self._rows if "error" in row]
+        return [row["name"] for row in self._rows if isinstance(row, dict) and "error" in row]
 
     def say(self, message: str) -> None:
         click.echo(printable(message), err=True)
 
     def show(self, *lines: str) -> None:
-        if not self.as_json:
-            for line in lines:
-                click.echo(line)
+        if lines and not self.as_json:
+            click.echo("\n".join(lines))
 
     def show_notes(self, notes: Iterable[str]) -> None:
         self.show(*(f"note: {printable(note)}" for note in notes))
@@ -69,6 +72,10 @@ class Session:
         self._rows.append({"name": name, **fields})
         self.conclude(code)
         return self._rows[-1]
+
+    def add_encoded_row(self, row: str) -> None:
+        """For remembered rows: encoding many of them takes longer than all the rest."""
+        self._rows.append(row)
 
     def conclude(self, code: Exit) -> None:
         self._codes.append(code)
@@ -89,9 +96,12 @@ class Session:
         if name is None:
             self.fields["error"] = error_fields(error)
         else:
-            if not self._rows or self._rows[-1]["name"] != name:
-                self._rows.append({"name": name})
-            self._rows[-1]["error"] = error_fields(error)
+            last = self._rows[-1] if self._rows else {}
+            row = json.loads(last) if isinstance(last, str) else last
+            if row.get("name") == name:
+                self._rows[-1] = {**row, "error": error_fields(error)}
+            else:
+                self._rows.append({"name": name, "error": error_fields(error)})
         self.conclude(error.exit_code)
         about = f"{name}: " if name and name not in error.message else ""
         click.echo(click.style("error: ", fg="red") + printable(about + error.message), err=True)
@@ -100,6 +110,10 @@ class Session:
 
     def finish(self) -> int:
         if self.as_json:
-            document = {"format": JSON_FORMAT, "series": self._rows, **self.fields}
-            click.echo(json.dumps(document, indent=2, default=os.fspath))
+            document = encoded({"format": JSON_FORMAT, "series": [], **self.fields})
+            if self._rows:
+                rows = ",\n".join(r if isinstance(r, str) else encoded(r) for r in self._rows)
+                indented = f"\n{rows}".replace("\n", "\n    ")
+                document = document.replace("[]", f"[{indented}\n  ]", 1)
+            click.echo(document)
         return int(worst(self._codes))

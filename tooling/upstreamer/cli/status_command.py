@@ -1,9 +1,15 @@
 """status."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from upstreamer.cli.options import common_options, series_argument
-from upstreamer.cli.session import Session
+from upstreamer.cli.session import Session, encoded
+
+if TYPE_CHECKING:
+    from upstreamer.adapters.store.answers import Sources
+    from upstreamer.ops.context import Context
 
 
 @click.command()
@@ -13,18 +19,29 @@ from upstreamer.cli.session import Session
 def status(session: Session, names: tuple[str, ...]) -> None:
     """Show each series' pin, state and last verdicts.
 
-    Says which verdicts are stale, and why. Reads only the workspace's files.
+    Says which verdicts are stale, and why. The workspace's files alone decide that.
     """
-    from upstreamer.cli import views
-    from upstreamer.ops.status import status
+    from upstreamer.adapters.store.answers import Answers
 
     context = session.context()
+    answers = Answers(context.cache.answers, context.workspace.root)
 
     def handle(name: str) -> None:
-        found = status(context, name)
-        session.add_row(name, views.status_fields(found, context.workspace.evidence / name))
-        session.show(*views.status_lines(found))
+        context.workspace.require_series(name)
+        text, row = answers.recall(name, lambda: _work_out(context, name))
+        session.add_encoded_row(row)
+        session.show(text)
 
     if not (chosen := context.select(names, every_state=True)):
         session.say("there is no series yet: start one with `upstreamer new`")
     session.for_each(chosen, handle)
+
+
+def _work_out(context: "Context", name: str) -> tuple[list[str], "Sources"]:
+    """The text and the JSON row. Both are remembered, so neither may use the time or the cwd."""
+    from upstreamer.cli import views
+    from upstreamer.ops.status import status
+
+    found = status(context, name)
+    row = {"name": name, **views.status_fields(found, context.workspace.evidence / name)}
+    return ["\n".join(views.status_lines(found)), encoded(row)], found.sources

@@ -53,7 +53,7 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
     if cache:
         store = context.cache
         with store.in_use(alone=True):
-            made = (store.environments, store.builds, store.scratch)
+            made = (store.environments, store.builds, store.scratch, store.answers)
             for folder in (store.clones, store.downloads, *made):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):

@@ -1,4 +1,7 @@
-"""What every operation works with."""
+"""What every operation works with.
+
+It loads the model only where that is used, since a remembered `status` needs none of it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from upstreamer.adapters.store import rewrite
 from upstreamer.adapters.store.cache import Cache
-from upstreamer.adapters.store.series import StoredSeries, load_series, load_settings
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base.locks import Say
 from upstreamer.model.errors import UpstreamerError
 
 if TYPE_CHECKING:
     from upstreamer.adapters.launch.reports import RankProgress
+    from upstreamer.adapters.store.series import StoredSeries
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,11 @@ class Context:
             yield
 
     @contextmanager
-    def editing(self, name: str) -> Iterator[StoredSeries]:
+    def editing(self, name: str) -> Iterator["StoredSeries"]:
         """A series, which no other command reads or changes while the block runs."""
+        from upstreamer.adapters.store import rewrite
+        from upstreamer.adapters.store.series import load_series
+
         self.workspace.require_series(name)
         with self.working(), self.workspace.lock(name, self.say):
             rewrite.settle(self.workspace, name)
@@ -58,6 +63,8 @@ class Context:
         return list(dict.fromkeys(chosen))
 
     def _may_be_active(self, name: str) -> bool:
+        from upstreamer.adapters.store.series import load_settings
+
         try:
             return load_settings(self.workspace, name).state == "active"
         except UpstreamerError:

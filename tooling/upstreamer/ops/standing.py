@@ -33,6 +33,7 @@ class Standing:
     validation: Validation
     judgement: Judgement | None  # of the current runs, or else of the last stale ones
     changed: list[str]  # since those stale runs
+    pool: Sequence[Run] = ()  # the runs that were judged, skipped ones and all overrides included
 
     @property
     def current(self) -> Judgement | None:
@@ -77,27 +78,41 @@ def still_holds(workspace: Workspace, series: StoredSeries, basis: Basis) -> boo
     return basis == basis_of(workspace, series, now)
 
 
-def standings(workspace: Workspace, series: StoredSeries) -> list[Standing]:
-    return _standings(workspace, series, [(each, None) for each in series.settings.validation])
+def standings(
+    workspace: Workspace, series: StoredSeries, runs: Sequence[Run] | None = None
+) -> list[Standing]:
+    """By the stored runs; or by these, oldest first."""
+    runs = EvidenceStore(workspace, series.name).runs() if runs is None else runs
+    asked = [(each, None) for each in series.settings.validation]
+    return _standings(workspace, series, runs, asked)
 
 
 def standings_of(workspace: Workspace, series: StoredSeries, made: Sequence[Run]) -> list[Standing]:
     """For each of these runs, that of its validation, judged by the runs with its overrides."""
     named = {each.name: each for each in series.settings.validation}
-    return _standings(workspace, series, [(named[run.validation], run) for run in made])
+    runs = EvidenceStore(workspace, series.name).runs()
+    return _standings(workspace, series, runs, [(named[run.validation], run) for run in made])
 
 
 def _standings(
-    workspace: Workspace, series: StoredSeries, asked: Sequence[tuple[Validation, Run | None]]
+    workspace: Workspace,
+    series: StoredSeries,
+    runs: Sequence[Run],
+    asked: Sequence[tuple[Validation, Run | None]],
 ) -> list[Standing]:
-    runs = EvidenceStore(workspace, series.name).runs()
+    now = inputs_now(workspace, series, runs)
+    return [_standing(each, now[each.name], runs, made) for each, made in asked]
+
+
+def inputs_now(
+    workspace: Workspace, series: StoredSeries, runs: Sequence[Run]
+) -> dict[str, Inputs]:
+    """For each validation, what these runs must have recorded in order to be current."""
     files = digests(workspace, {path for run in runs for path in run.inputs.files})
-    return [
-        _standing(
-            each, structs.replace(inputs_of(workspace, series, each), files=files), runs, made
-        )
-        for each, made in asked
-    ]
+    return {
+        each.name: structs.replace(inputs_of(workspace, series, each), files=files)
+        for each in series.settings.validation
+    }
 
 
 def current_result(found: Sequence[Standing]) -> Result | None:
@@ -106,11 +121,11 @@ def current_result(found: Sequence[Standing]) -> Result | None:
     return result_of(current) if len(current) == len(found) else None
 
 
-def _standing(validation: Validation, now: Inputs, runs: list[Run], made: Run | None) -> Standing:
+def _standing(validation: Validation, now: Inputs, runs: Sequence[Run], made: Run | None) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
     if current := [run for run in runs if not changes(run.inputs, now)]:
         wanted = made.overrides if made and any(run.id == made.id for run in current) else None
-        return Standing(validation, judge(validation, current, wanted), [])
+        return Standing(validation, judge(validation, current, wanted), [], current)
     # A rebase's run is of this series only if the pin did move there.
     ours = (r for r in runs[::-1] if not r.checking or r.inputs.pin.identity == now.pin.identity)
     own = (run for run in ours if run.validation == validation.name)
@@ -120,7 +135,7 @@ def _standing(validation: Validation, now: Inputs, runs: list[Run], made: Run | 
     # Judged by the settings that those runs had, not by today's.
     as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
     alike = [run for run in runs if not changes(run.inputs, last)]
-    return Standing(validation, judge(as_then, alike), changes(last, now))
+    return Standing(validation, judge(as_then, alike), changes(last, now), alike)
 
 
 def _plain(settings: msgspec.Struct) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Each series' pin, state and last verdicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
 
 from upstreamer.adapters.store import published, rebases
+from upstreamer.adapters.store.answers import Sources
+from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
@@ -23,16 +25,31 @@ class Status:
     check: Check | None  # the last `rebase --check`, unless the series has changed since
     rebasing: bool
     pull: Synced | None  # as `publish` or `status --sync` last saw it
+    sources: Sources = field(default_factory=Sources)
 
 
 def status(context: Context, name: str) -> Status:
+    """The command remembers this by its `sources`, so they must name all that is read here."""
     # No lock: every file that this reads is written whole, so it need not wait for anything.
-    series = load_series(context.workspace, name)
-    found = standings(context.workspace, series)
-    checkout = context.workspace.checkouts / name
-    check = rebases.last_check(context.workspace, series)
-    if check and check.basis and not still_holds(context.workspace, series, check.basis):
-        check = structs.replace(check, finding=None, reason=None)
+    workspace = context.workspace
+    series, store = load_series(workspace, name), EvidenceStore(workspace, name)
+    runs = store.runs()
+    found = standings(workspace, series, runs)
+    checkout = workspace.checkouts / name
+    inputs = {path for run in runs for path in run.inputs.files}
+    inputs.update(filter(None, (each.script_path for each in series.settings.validation)))
+    check = rebases.last_check(workspace, series)
+    if check and check.basis:
+        inputs.update(check.basis.files)
+        if not still_holds(workspace, series, check.basis):
+            check = structs.replace(check, finding=None, reason=None)
+    read = (
+        *series.sources,
+        *(workspace.root / path for path in inputs),
+        *(workspace.state / kind / f"{name}.json" for kind in ("checks", "published")),
+        checkout,
+        checkout / rebases.PENDING,
+    )
     return Status(
         series,
         found,
@@ -40,5 +57,10 @@ def status(context: Context, name: str) -> Status:
         checkout if checkout.is_dir() else None,
         check,
         (checkout / rebases.PENDING).exists(),
-        published.read(context.workspace, name).pull,
+        published.read(workspace, name).pull,
+        Sources(
+            files=sorted(set(map(str, read))),
+            folders=sorted(str(workspace.root / path) for path in inputs if path.endswith("/")),
+            evidence=[str(store.folder)],
+        ),
     )

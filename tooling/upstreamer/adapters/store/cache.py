@@ -3,12 +3,15 @@
 import os
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 
 from upstreamer.base import files, locks
 from upstreamer.base.locks import Say
-from upstreamer.model.pin import Pin
+
+if TYPE_CHECKING:
+    from upstreamer.model.pin import Pin
 
 
 class Cache:
@@ -22,11 +25,12 @@ class Cache:
         self.environments = self.root / "environments"
         self.builds = self.root / "builds"
         self.scratch = self.root / "scratch"
+        self.answers = self.root / "answers"
 
     def clone(self, upstream: str, url: str | None) -> Path:
         return self.clones / f"{upstream}-{files.short_hash(url)}.git"
 
-    def download(self, pin: Pin) -> Path:
+    def download(self, pin: "Pin") -> Path:
         return self.downloads / pin.identity / str(pin.file)
 
     def lock_file(self, name: str) -> Path:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from upstreamer.adapters.store import tomlfile
@@ -31,6 +31,8 @@ class StoredSeries:
     setup: Mapping[str, Patch]
     below: Mapping[str, Patch]  # those of the series that it is stacked on, lowest first
     held: bool  # `below` is the copy in its own folder, because its parent is on another pin
+    # Every file that was read for it, or looked for.
+    sources: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
     def upstream_name(self) -> str:
@@ -115,6 +117,7 @@ def _load_alone(workspace: Workspace, name: str) -> StoredSeries:
     settings = load_settings(workspace, name)
     folder = workspace.series_file(name).parent
     setup = [file for validation in settings.validation for file in validation.setup]
+    own = [folder / file for file in ("series.toml", *settings.patches, *setup)]
     return StoredSeries(
         name=name,
         folder=folder,
@@ -124,6 +127,7 @@ def _load_alone(workspace: Workspace, name: str) -> StoredSeries:
         setup={file: _load_patch(workspace, folder, file) for file in setup},
         below={},
         held=False,
+        sources=(workspace.upstream_file(name.partition("/")[0]), *own),
     )
 
 
@@ -143,6 +147,7 @@ def _with_parents(
     except InputError as error:
         raise InputError(f"{where}: {error.message}", error.hint) from None
     parent = load_series(workspace, series.parent, path)
+    series = replace(series, sources=(*series.sources, series.held_file, *parent.sources))
     if parent.settings.pin.identity != series.settings.pin.identity:
         if series.held_file.exists():
             return with_held(workspace, series)

@@ -3,13 +3,15 @@
 import os
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from upstreamer.adapters.store import tomlfile
 from upstreamer.base import files, locks
 from upstreamer.base.locks import Say
 from upstreamer.model.errors import InputError, suggest
 from upstreamer.model.names import as_input_error, is_name, split_series
-from upstreamer.model.series import Upstream
+
+if TYPE_CHECKING:
+    from upstreamer.model.series import Upstream
 
 STATE = ".upstreamer"
 _DESCRIPTION = "description.md"
@@ -87,7 +89,11 @@ class Workspace:
             )
             raise
 
-    def upstream(self, name: str) -> Upstream:
+    def upstream(self, name: str) -> "Upstream":
+        # Not at the top: completion and a remembered `status` need none of the model.
+        from upstreamer.adapters.store import tomlfile
+        from upstreamer.model.series import Upstream
+
         path = self.upstream_file(name)
         if not path.exists():
             hint = suggest(name, self.upstream_names(), "Upstreams")
@@ -97,7 +103,7 @@ class Workspace:
             )
         return tomlfile.load(path, self.label(path), Upstream)
 
-    def git_url(self, upstream: Upstream) -> str | None:
+    def git_url(self, upstream: "Upstream") -> str | None:
         """The upstream's URL, with a relative path taken from the workspace's root."""
         if upstream.git is None or not is_local_path(upstream.git):
             return upstream.git
