@@ -121,17 +121,23 @@ def current_result(found: Sequence[Standing]) -> Result | None:
     return result_of(current) if len(current) == len(found) else None
 
 
-def _standing(validation: Validation, now: Inputs, runs: Sequence[Run], made: Run | None) -> Standing:
+def _standing(
+    validation: Validation, now: Inputs, runs: Sequence[Run], made: Run | None
+) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
     if current := [run for run in runs if not changes(run.inputs, now)]:
-        wanted = made.overrides if made and any(run.id == made.id for run in current) else None
+        # A plain run that was skipped here must not hide what another machine ran with overrides.
+        chosen = made if made and (made.pairs or made.overrides) else None
+        wanted = chosen.overrides if chosen and any(r.id == chosen.id for r in current) else None
         return Standing(validation, judge(validation, current, wanted), [], current)
     # A rebase's run is of this series only if the pin did move there.
     ours = (r for r in runs[::-1] if not r.checking or r.inputs.pin.identity == now.pin.identity)
-    own = (run for run in ours if run.validation == validation.name)
-    last = next((run.inputs for run in own), None)
-    if last is None:
+    own = [run for run in ours if run.validation == validation.name]
+    if not own:
         return Standing(validation, None, [])
+    # A skipped run records no helpers, so by its inputs the real runs beside it would not count.
+    real = (run for run in own if run.pairs and not changes(own[0].inputs, run.inputs))
+    last = (own[0] if own[0].pairs else next(real, own[0])).inputs
     # Judged by the settings that those runs had, not by today's.
     as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
     alike = [run for run in runs if not changes(run.inputs, last)]
