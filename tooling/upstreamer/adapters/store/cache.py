@@ -22,13 +22,27 @@ class Cache:
         self.say = say
         self.clones = self.root / "clones"
         self.downloads = self.root / "downloads"
+        self.wheels = self.root / "wheels"
         self.environments = self.root / "environments"
         self.builds = self.root / "builds"
         self.scratch = self.root / "scratch"
         self.answers = self.root / "answers"
 
-    def clone(self, upstream: str, url: str | None) -> Path:
-        return self.clones / f"{upstream}-{files.short_hash(url)}.git"
+    def clone(self, upstream: str, url: str | None, written: str | None = None) -> Path:
+        """`written` is the URL as upstream.toml has it, which may be a relative path."""
+        path = self.clones / f"{upstream}-{files.short_hash(url)}.git"
+        if url and written not in (None, url) and not (path.exists() or os.path.exists(url)):
+            fetched = self.clone(upstream, written)
+            return fetched.resolve() if fetched.exists() else path
+        return path
+
+    def alias_clone(self, clone: Path, upstream: str, written: str | None) -> None:
+        """So that it is found from a copy of the workspace, where that path means another."""
+        alias = self.clone(upstream, written)
+        if alias != clone and (alias.is_symlink() or not alias.exists()):
+            with self.lock(alias.name, "the clone"):
+                alias.unlink(missing_ok=True)
+                alias.symlink_to(clone.name)
 
     def download(self, pin: "Pin") -> Path:
         return self.downloads / pin.identity / str(pin.file)
