@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from upstreamer.adapters import pip
+from upstreamer.adapters import pip, wheels
 from upstreamer.adapters.interpreters import Interpreter, inspect
 from upstreamer.adapters.store.cache import Cache
 from upstreamer.base import files, process
@@ -42,7 +42,7 @@ def _with_torch(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
             f"{chosen.executable} {has}; installing {needs.torch_requirement} and its "
             "dependencies into the cache, once (a CUDA build takes several GB)"
         )
-        _install(new, needs, needs.torch_requirement)
+        _install(cache, new, needs, needs.torch_requirement)
 
     content = (chosen.base_prefix, chosen.version, needs.torch_requirement, needs.extra_index)
     return _cached(cache, f"torch-{files.short_hash(*content)}", chosen, fill)
@@ -61,7 +61,7 @@ def _with_requirements(cache: Cache, base: Interpreter, needs: Needs) -> Interpr
         constraint = Path(new.prefix, "constraints.txt")
         constraint.write_text(f"torch=={base.torch}\n")
         options = ["--no-deps"] if needs.dependencies is False else []
-        _install(new, needs, "--constraint", str(constraint), *options, *requirements)
+        _install(cache, new, needs, "--constraint", str(constraint), *options, *requirements)
         if inspect(new.executable).torch_file != base.torch_file:
             raise UnavailableError(f"installing {listed} would shadow torch {base.torch}")
 
@@ -101,10 +101,10 @@ def _create(folder: Path, parent: Interpreter) -> None:
             break
 
 
-def _install(target: Interpreter, needs: Needs, *args: str) -> None:
+def _install(cache: Cache, target: Interpreter, needs: Needs, *args: str) -> None:
     index = [f"--extra-index-url={needs.extra_index}"] if needs.extra_index else []
     options = ("--no-user", "--no-warn-script-location", "--progress-bar=off", *index)
-    result = pip.pip("install", *options, *args, python=Path(target.executable))
+    result = wheels.install(cache, needs, target, *options, *args)
     if result.code != 0:
         raise UnavailableError(
             f"cannot install the series' environment: {pip.complaint(result)}",

@@ -31,7 +31,7 @@ class Built:
 
 
 def open_clone(context: Context, name: str, upstream: Upstream) -> Clone:
-    path = context.cache.clone(name, context.workspace.git_url(upstream))
+    path = context.cache.clone(name, context.workspace.git_url(upstream), upstream.git)
     return Clone(path, context.cache.lock_file(path.name), context.say)
 
 
