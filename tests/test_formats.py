@@ -1,11 +1,15 @@
 """What a released version stored must open whole. Never regenerate these fixtures.
 
 They come from real runs, with the folder names in the evidence replaced by `/example`.
+The bundle is an export of that workspace.
 """
 
 import shutil
 
-from support import PROJECT, Workspace
+import pytest
+
+from recorded import BUNDLE, FIXTURE, bare, stored, with_runs
+from support import PROJECT, Workspace, replace, snapshot, write
 from upstreamer.model.patch import parse_patches
 
 
@@ -20,3 +24,34 @@ def test_a_workspace_of_format_1_opens_with_its_evidence_current(tmp_path):
     assert "/example" not in text
     (patch,) = parse_patches((workspace.series / status.row["patches"][0]).read_bytes())
     assert patch.body == "Above the rule.\n---\nBelow the rule."
+
+
+def test_a_bundle_of_format_1_imports_whole(tmp_path):
+    workspace = bare(tmp_path / "laptop")
+    row = workspace.ok("evidence", "import", BUNDLE).row
+    assert (row["result"], [run["stale"] for run in row["runs"]]) == ("proven", [False, False])
+    original = snapshot(FIXTURE / "evidence")
+    assert stored(workspace) == {
+        str(path.relative_to(FIXTURE / "evidence")): data for path, data in original.items()
+    }
+    assert "AssertionError: the bug" in workspace.description()
+
+
+@pytest.mark.parametrize(
+    ("file", "old"),
+    [
+        ("patches/toy/upstream.toml", "format = 1"),
+        ("patches/toy/fix/series.toml", "format = 1"),
+        ("patches/toy/fix/0001-divide-by-the-size.patch", "Format: 1"),
+        (".upstreamer/evidence/toy/fix/20261225T064403Z-dc2d4219/run.json", '"format": 1'),
+        (".upstreamer/published/toy/fix.json", '"format": 1'),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(tmp_path, file, old):
+    workspace = with_runs(tmp_path / "old")
+    write(workspace.root, {".upstreamer/published/toy/fix.json": '{"format": 1}'})
+    replace(workspace.root / file, old, old.replace("1", "2"))
+    for command in (["status"], ["evidence", "prune", "--keep", 0]):
+        message = workspace.fails(2, *command)
+        assert file in message
+        assert "needs a newer upstreamer" in message

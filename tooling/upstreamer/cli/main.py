@@ -13,6 +13,9 @@ import click
 
 from upstreamer import __version__
 from upstreamer.cli import (
+    completion,
+    evidence_commands,
+    fetch_command,
     import_command,
     publish_commands,
     rebase_command,
@@ -23,9 +26,10 @@ from upstreamer.cli import (
     validation_commands,
     workspace_commands,
 )
+from upstreamer.cli.group import Commands
 from upstreamer.cli.options import common_options
 from upstreamer.cli.session import Session
-from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error, suggest
+from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error
 
 _CLEAN_UP_SECONDS = 20
 
@@ -39,17 +43,6 @@ class Interrupted(BaseException):
 
 class InterruptedCommandError(UpstreamerError):
     kind = "interrupted"
-
-
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.commands and not ctx.resilient_parsing:
-            hint = suggest(cmd_name, self.commands, "Commands")
-            raise UsageError(f"there is no command {cmd_name!r}", hint)
-        return super().get_command(ctx, cmd_name)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -81,8 +74,11 @@ for _command in (
     publish_commands.publish,
     status_command.status,
     report_command.report,
+    evidence_commands.evidence,
+    fetch_command.fetch,
     workspace_commands.doctor,
     workspace_commands.clean,
+    completion.completion,
 ):
     upstreamer.add_command(_command)
 

@@ -38,3 +38,8 @@ python_option = click.option(
 as_is_option = click.option(
     "--as-is", is_flag=True, help="Install nothing: run in that interpreter as it is."
 )
+not_cited_option = click.option(
+    "--not-cited",
+    is_flag=True,
+    help="Go on where series.toml names a pull request, and no record says which runs it cites.",
+)

@@ -7,7 +7,7 @@ import os
 
 import click
 
-from upstreamer.cli.options import common_options, python_option, series_argument
+from upstreamer.cli.options import common_options, not_cited_option, python_option, series_argument
 from upstreamer.cli.session import Session, error_fields, printable, short_path
 from upstreamer.model.errors import UsageError
 
@@ -104,23 +104,31 @@ def doctor(session: Session, python: str | None) -> None:
 @series_argument
 @click.option("--cache", is_flag=True, help="Also empty the cache, which all workspaces share.")
 @click.option("--run", "runs", metavar="ID", multiple=True, help="Remove only this run's evidence.")
+@not_cited_option
 @click.option("--dry-run", is_flag=True, help="Say what would be removed.")
 @common_options
 @click.pass_obj
 def clean(
-    session: Session, names: tuple[str, ...], cache: bool, runs: tuple[str, ...], dry_run: bool
+    session: Session,
+    names: tuple[str, ...],
+    cache: bool,
+    runs: tuple[str, ...],
+    not_cited: bool,
+    dry_run: bool,
 ) -> None:
     """Remove what can be rebuilt.
 
     That is rendered files, and checkouts that hold no work of yours. Evidence stays, unless you
-    name a run.
+    name a run; one that a published pull request cites is refused.
     """
-    from upstreamer.ops.clean import clean, prune
+    from upstreamer.ops.clean import clean, remove_runs
 
     if runs and (names or cache):
         raise UsageError("--run goes with neither a series nor --cache")
+    if not_cited and not runs:
+        raise UsageError("--not-cited goes only with --run")
     if runs:
-        cleaned = prune(session.context(), runs, dry_run=dry_run)
+        cleaned = remove_runs(session.context(), runs, dry_run=dry_run, not_cited=not_cited)
     else:
         cleaned = clean(session.context(), names, cache=cache, dry_run=dry_run)
     kept = [{"path": path, "reason": reason} for path, reason in cleaned.kept.items()]

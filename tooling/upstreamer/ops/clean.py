@@ -11,6 +11,8 @@ from upstreamer.adapters.store.workspace import is_local_path
 from upstreamer.base import files
 from upstreamer.model.errors import InputError, UpstreamerError, suggest
 from upstreamer.ops.context import Context
+from upstreamer.ops.evidence.citations import citations_of
+from upstreamer.ops.evidence.listing import list_runs
 
 _LEFTOVER = f"{files.TEMPORARY_PREFIX}*"
 
@@ -36,6 +38,7 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
     with workspace.in_use(context.say, alone=True):
         if not names:
             for leftover in [
+                *workspace.state.glob(_LEFTOVER),
                 *workspace.checkouts.glob(f"*/{_LEFTOVER}"),
                 *workspace.evidence.glob(f"*/*/{_LEFTOVER}"),
             ]:
@@ -54,27 +57,44 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
         store = context.cache
         with store.in_use(alone=True):
             made = (store.environments, store.builds, store.scratch, store.answers)
-            for folder in (store.clones, store.downloads, *made):
+            for folder in (store.clones, store.downloads, store.wheels, *made):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):
                 cleaned.remove(leftover)
     return cleaned
 
 
-def prune(context: Context, run_ids: Sequence[str], *, dry_run: bool) -> Cleaned:
+def remove_runs(
+    context: Context, run_ids: Sequence[str], *, dry_run: bool, not_cited: bool = False
+) -> Cleaned:
     workspace, cleaned = context.workspace, Cleaned(dry_run)
     with workspace.in_use(context.say, alone=True):
-        stores = [
-            EvidenceStore(workspace, "/".join(path.parts[-2:]))
-            for path in workspace.evidence.glob("*/*")
-        ]
-        known = {each: store.folder / each for store in stores for each in store.run_ids()}
+        names = ("/".join(path.parts[-2:]) for path in workspace.evidence.glob("*/*"))
+        known = [(n, each) for n in names for each in EvidenceStore(workspace, n).run_ids()]
+        ids = {run_id for _, run_id in known}
         for run_id in run_ids:
-            if run_id not in known:
-                raise InputError(f"there is no run {run_id!r}", suggest(run_id, known, "Runs"))
-        for run_id in dict.fromkeys(run_ids):
-            cleaned.remove(known[run_id])
+            if run_id not in ids:
+                raise InputError(f"there is no run {run_id!r}", suggest(run_id, ids, "Runs"))
+        chosen = [pair for run_id in dict.fromkeys(run_ids) for pair in known if pair[1] == run_id]
+        for name, run_id in chosen:
+            citations = citations_of(workspace, name)
+            if run_id in citations.runs:
+                raise InputError(f"the run {run_id} stays: the pull request of {name} cites it")
+            if citations.doubt and not not_cited:
+                hint = "If you have checked that it does not, add --not-cited."
+                raise InputError(f"the run {run_id} may be cited: {citations.doubt}", hint)
+        for name, run_id in chosen:
+            if not dry_run and _may_be_current(context, name, run_id):
+                workspace.set_description_aside(name)
+            cleaned.remove(workspace.evidence / name / run_id)
     return cleaned
+
+
+def _may_be_current(context: Context, name: str, run_id: str) -> bool:
+    try:
+        return any(each.run.id == run_id and not each.changed for each in list_runs(context, name))
+    except UpstreamerError:
+        return True
 
 
 def _reason_to_keep(context: Context, name: str, checkout: Checkout) -> str | None:

@@ -1,19 +1,24 @@
 """Recorded runs: `.upstreamer/evidence/UPSTREAM/NAME/RUN/`, written whole and never changed."""
 
+import os
 import secrets
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
+from upstreamer.adapters.store.answers import RECORD
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
 from upstreamer.model.errors import InputError, IntegrityError
 from upstreamer.model.evidence import Hashed, Run
+from upstreamer.model.names import leaves_tree
 from upstreamer.model.series import FORMAT
 
-_RECORD = "run.json"
+# Lists runs that do not count, while several come or go. Part of a pool could pass for a fix.
+_IN_TRANSIT = ".in-transit"
 
 
 class _Versioned(msgspec.Struct):
@@ -24,10 +29,27 @@ def new_run_id(started: datetime) -> str:
     return f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
 
 
+def decode(data: bytes, label: str) -> Run:
+    """Raises msgspec.DecodeError or UnicodeError for a damaged record."""
+    if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
+        raise InputError(f"{label} has format {version}, which needs a newer upstreamer")
+    return msgspec.json.decode(data, type=Run)
+
+
+def logs_of(run: Run) -> list[Hashed]:
+    ranks = (rank for pair in run.pairs for rank in (*pair.before.ranks, *pair.after.ranks))
+    return [rank.log for rank in ranks if rank.log]
+
+
+def oldest_first(runs: Sequence[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (run.finished, run.id))
+
+
 class EvidenceStore:
     def __init__(self, workspace: Workspace, series: str) -> None:
         self._workspace = workspace
         self.folder = workspace.evidence / series
+        self._label = workspace.label(self.folder)
 
     def recording(self, run_id: str, elsewhere: Path | None) -> AbstractContextManager[Path]:
         """A folder for the logs and the record. It appears under its name when it is whole."""
@@ -35,32 +57,61 @@ class EvidenceStore:
 
     @staticmethod
     def write(folder: Path, run: Run) -> None:
-        files.write_atomic(folder / _RECORD, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+        files.write_atomic(folder / RECORD, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
 
     def run_ids(self) -> list[str]:
-        found = self.folder.iterdir() if self.folder.is_dir() else ()
-        return sorted(each.name for each in found if each.name[0] != "." and each.is_dir())
+        while self.folder.is_dir():
+            with os.scandir(self.folder) as entries:
+                found = {each.name: each.is_dir() for each in entries}
+            hidden = self._in_transit()
+            if (hidden is not None) == (_IN_TRANSIT in found):  # else it came or went meanwhile
+                folders = (name for name in found if name[0] != "." and found[name])
+                return sorted(set(folders).difference(hidden or ()))
+        return []
+
+    def add(self, folders: Mapping[str, Path]) -> None:
+        """Move in these runs, by id: all or none. It needs the series' lock."""
+        with self._transit(list(folders)):
+            for run_id, folder in folders.items():
+                folder.rename(self.folder / run_id)
+
+    def remove(self, run_ids: Sequence[str]) -> None:
+        """All or none. It needs the workspace to itself."""
+        with self._transit(run_ids):
+            for run_id in run_ids:
+                files.remove_atomic(self.folder / run_id)
+
+    @contextmanager
+    def _transit(self, run_ids: Sequence[str]) -> Iterator[None]:
+        for left in self._in_transit() or ():  # by a command that was cut short
+            files.remove_atomic(self.folder / left)
+        files.write_atomic(self.folder / _IN_TRANSIT, os.fsencode("\n".join(run_ids)))
+        yield
+        (self.folder / _IN_TRANSIT).unlink()
+
+    def _in_transit(self) -> list[str] | None:
+        try:
+            listed = os.fsdecode((self.folder / _IN_TRANSIT).read_bytes()).split("\n")
+        except FileNotFoundError:
+            return [] if (self.folder / _IN_TRANSIT).is_symlink() else None
+        return [name for name in listed if name and name[0] != "." and "/" not in name]
 
     def runs(self) -> list[Run]:
         """Oldest first. A damaged record is an error: passing over it could hide a failure."""
-        return sorted(map(self._read, self.run_ids()), key=lambda run: run.finished)
+        return oldest_first([self.read(run_id) for run_id in self.run_ids()])
 
     def read_log(self, run: Run, log: Hashed) -> str:
         path = self.folder / run.id / log.name
-        if not path.is_file() or files.sha256_of(path) != log.sha256:
+        if leaves_tree(log.name) or not path.is_file() or files.sha256_of(path) != log.sha256:
             raise self._damaged(run.id, path, "it is not the log that the run recorded")
         return path.read_bytes().decode(errors="replace")
 
-    def _read(self, run_id: str) -> Run:
-        path = self.folder / run_id / _RECORD
+    def read(self, run_id: str) -> Run:
         try:
-            data = path.read_bytes()
-            if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
-                label = self._workspace.label(path)
-                raise InputError(f"{label} has format {version}, which needs a newer upstreamer")
-            return msgspec.json.decode(data, type=Run)
+            with open(f"{self.folder}/{run_id}/{RECORD}", "rb", buffering=0) as file:
+                return decode(file.read(), f"{self._label}/{run_id}/{RECORD}")
         except (FileNotFoundError, msgspec.DecodeError, UnicodeError) as error:
-            raise self._damaged(run_id, path, str(error)) from None
+            raise self._damaged(run_id, self.folder / run_id / RECORD, str(error)) from None
 
     def _damaged(self, run_id: str, path: Path, why: str) -> IntegrityError:
         return IntegrityError(

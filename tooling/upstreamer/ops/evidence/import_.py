@@ -1,0 +1,132 @@
+"""Add a bundle's runs to the workspace. All of it is checked before anything is written."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from upstreamer.adapters.store import bundle, evidence
+from upstreamer.adapters.store.answers import RECORD
+from upstreamer.adapters.store.bundle import Packed
+from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.series import load_series
+from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.base import files
+from upstreamer.model.errors import InputError, IntegrityError
+from upstreamer.model.evidence import Run
+from upstreamer.model.names import check_relative
+from upstreamer.model.verdicts import Result
+from upstreamer.ops.context import Context
+from upstreamer.ops.evidence.listing import Listed, listed, verdict_of
+from upstreamer.ops.standing import current_result, standings
+
+Offered = dict[Packed, Run]
+
+
+@dataclass(frozen=True)
+class Imported:
+    runs: list[Listed]  # all that the bundle has of the series
+    new: list[str]
+    result: Result | None  # of the series, with those runs
+    outdates: bool  # a description that was rendered without them
+
+
+def import_(context: Context, path: Path) -> dict[str, Imported]:
+    workspace, offered = context.workspace, _examine(path)
+    names = sorted({packed.series for packed in offered})
+    for name in names:
+        _plan(workspace, name, offered)
+    done = {}
+    with workspace.in_use(context.say), files.scratch(workspace.state) as staged:
+        _unpack(path, offered, staged)
+        for name in names:
+            with workspace.lock(name, context.say):
+                done[name] = plan = _plan(workspace, name, offered)
+                if plan.outdates:
+                    workspace.set_description_aside(name)
+                if plan.new:
+                    folders = {run_id: staged / name / run_id for run_id in plan.new}
+                    EvidenceStore(workspace, name).add(folders)
+    return done
+
+
+def _examine(path: Path) -> Offered:
+    offered = {}
+    for packed, file, data in bundle.read(path):
+        if file.name == RECORD:
+            with bundle.refusing(path):
+                offered[packed] = evidence.decode(data, f"the run {packed.id} in {path}")
+                _check_record(packed, offered[packed])
+    return offered
+
+
+def _check_record(packed: Packed, run: Run) -> None:
+    """Raises ValueError for a record that would lead later commands astray."""
+    try:
+        if run.id != packed.id:
+            raise ValueError(f"its record is that of {run.id[:200]!r}")
+        hashes = {file.name: file.sha256 for file in packed.files}
+        for log in evidence.logs_of(run):
+            if hashes.get(log.name) != log.sha256:
+                raise ValueError(f"its log {log.name[:200]!r} is missing, or has the wrong sha256")
+        for name in run.inputs.files:
+            check_relative(name)
+        if run.finished.tzinfo is None or run.started.tzinfo is None:
+            raise ValueError("its times have no time zone")
+        if any(folder[:1] != "/" or "\\" in name for folder, name in run.places.items()):
+            raise ValueError("its places are not folders with plain names")
+        try:
+            verdict_of(run)
+        except (msgspec.ValidationError, TypeError, LookupError) as error:
+            raise ValueError(f"its settings are damaged, or of a newer version: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"the run {packed.id}: {error}") from None
+
+
+def _plan(workspace: Workspace, name: str, offered: Offered) -> Imported:
+    if not workspace.series_file(name).exists():
+        hint = "Bring its files here first, as with `git pull`. Nothing was imported."
+        raise InputError(f"the bundle has runs of {name}, and there is no such series here", hint)
+    series, store = load_series(workspace, name), EvidenceStore(workspace, name)
+    here, stored = set(store.run_ids()), store.runs()
+    own = {packed: run for packed, run in offered.items() if packed.series == name}
+    for packed in own:
+        if packed.id in here:
+            _require_the_same(workspace, packed)
+        elif (place := store.folder / packed.id).is_symlink() or place.is_file():
+            raise InputError(f"{workspace.label(place)} is in the way of a run")
+    new = {run.id: run for run in own.values() if run.id not in here}
+    runs = listed(workspace, series, evidence.oldest_first(list(own.values())))
+    before = standings(workspace, series, stored)
+    after = standings(workspace, series, evidence.oldest_first([*stored, *new.values()]))
+    result = current_result(after)
+    # Even with the same result: a GPU run that was skipped may now have run.
+    outdates = [each.current for each in before] != [each.current for each in after]
+    disclosed = any(each.run.id in new and each.run.pairs and not each.changed for each in runs)
+    return Imported(runs, list(new), result, bool(new) and (outdates or disclosed or not result))
+
+
+def _require_the_same(workspace: Workspace, packed: Packed) -> None:
+    for file in packed.files:
+        path = workspace.evidence / packed.member(file)
+        if not path.is_file() or files.sha256_of(path) != file.sha256:
+            raise IntegrityError(
+                f"the run {packed.id} is here already with other content: {workspace.label(path)}",
+                "Nothing was imported. If the one here is damaged, move its folder away.",
+            )
+
+
+def _unpack(path: Path, offered: Offered, folder: Path) -> None:
+    seen: dict[tuple[str, str], Packed] = {}
+    for packed, file, data in bundle.read(path):
+        seen[packed.series, packed.id] = packed
+        target = folder / packed.member(file)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as written:
+            written.write(data)
+            if file.name == RECORD:
+                written.flush()
+                os.fsync(written.fileno())
+    if set(seen.values()) != set(offered):
+        raise IntegrityError(f"{path} changed while it was read", "Nothing was imported.")

@@ -1,0 +1,50 @@
+"""Each run of a series, and whether it is current."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from upstreamer.adapters.store import published
+from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.model.evidence import Run
+from upstreamer.model.series import Validation
+from upstreamer.model.staleness import changes
+from upstreamer.model.verdicts import Verdict, judge
+from upstreamer.ops.context import Context
+from upstreamer.ops.standing import inputs_now
+
+
+@dataclass(frozen=True)
+class Listed:
+    run: Run
+    folder: Path
+    verdict: Verdict  # of this run alone; a validation's is that of its pool
+    changed: list[str]  # empty if it is current
+    cited: bool
+
+
+def list_runs(context: Context, name: str) -> list[Listed]:
+    series = load_series(context.workspace, name)
+    return listed(context.workspace, series, EvidenceStore(context.workspace, name).runs())
+
+
+def listed(workspace: Workspace, series: StoredSeries, runs: Sequence[Run]) -> list[Listed]:
+    now, cited = inputs_now(workspace, series, runs), published.read(workspace, series.name).cited
+    found = []
+    for run in runs:
+        # As in a pool, the validation's name only serves the wording.
+        every = {name: changes(run.inputs, inputs) for name, inputs in now.items()}
+        own = every.get(run.validation, [f"the series has no validation {run.validation}"])
+        folder = workspace.evidence / series.name / run.id
+        changed = own if all(every.values()) else []
+        found.append(Listed(run, folder, verdict_of(run), changed, run.id in cited))
+    return found
+
+
+def verdict_of(run: Run) -> Verdict:
+    as_then = msgspec.convert({**run.inputs.settings, "name": run.validation}, Validation)
+    return judge(as_then, [run]).verdict
