@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 
@@ -28,9 +29,15 @@ def test_help_and_status_load_nothing_heavy_and_run_loads_no_torch(ws):
     assert heavy & modules_loaded("-C", ws.root, "run") == {"git", "jinja2", "filelock"}
 
 
-@pytest.mark.parametrize("name", upstreamer.commands)
+def command_names(group):
+    for name, each in getattr(group, "commands", {}).items():
+        yield name
+        yield from (f"{name} {below}" for below in command_names(each))
+
+
+@pytest.mark.parametrize("name", list(command_names(upstreamer)))
 def test_every_command_prints_one_json_object_even_outside_a_workspace(name, tmp_path):
-    document = Workspace(tmp_path / "home").text(name, "--json").json
+    document = Workspace(tmp_path / "home").text(*name.split(), "--json").json
     assert (document["format"], document["series"]) == (1, [])
     if name not in ("init", "doctor"):
         assert set(document["error"]) == {"kind", "message", "hint"}
@@ -87,9 +94,8 @@ def test_without_git_the_exit_code_is_4(ws, monkeypatch):
     assert "git is not on PATH" in ws.fails(4, "apply", "toy/fix")
 
 
-def test_the_manual_names_every_command_and_option():
-    manual = (PROJECT / "docs/commands.md").read_text()
-    for name, each in upstreamer.commands.items():
-        options = [option for parameter in each.params for option in parameter.opts]
-        for word in (f"`{name}", *(option for option in options if option.startswith("-"))):
-            assert word in manual
+def test_the_command_reference_is_up_to_date():
+    made = runpy.run_path(str(PROJECT / "scripts/reference.py"))["render"]()
+    assert (PROJECT / "docs/reference.md").read_text() == made, "run `make docs`"
+    assert "\n### evidence export\n" in made
+    assert "| `-o, --output FILE` | The bundle to write. Required. |" in made
