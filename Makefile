@@ -10,7 +10,8 @@ TOOLS := $(VENV)/tools
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-browser test-forge test-gits test-slow examples benchmark benchmark-launch benchmark-rebase benchmark-report lint format setup
+.PHONY: run test test-browser test-forge test-gits test-slow examples docs lint format setup
+.PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
@@ -35,7 +36,7 @@ test-slow: $(READY)
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs
 
-benchmark: benchmark-launch benchmark-rebase benchmark-report
+benchmark: benchmark-launch benchmark-rebase benchmark-report benchmark-status
 
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)
@@ -45,6 +46,12 @@ benchmark-rebase: $(READY)
 
 benchmark-report: $(READY)
 	$(BIN)/python benchmarks/report.py $(OPTIONS)
+
+benchmark-status: $(READY)
+	$(BIN)/python benchmarks/status.py $(OPTIONS)
+
+docs: $(READY)
+	$(BIN)/python scripts/reference.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
