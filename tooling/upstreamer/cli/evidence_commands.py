@@ -28,7 +28,7 @@ def evidence() -> None:
 @common_options
 @click.pass_obj
 def list_(session: Session, names: tuple[str, ...]) -> None:
-    """Show each run, and whether it is current.
+    """Show each run and whether it is current.
 
     A verdict here is that of one run alone. `status` gives those of the pools.
     """
@@ -112,7 +112,7 @@ def prune(
     not_cited: bool,
     dry_run: bool,
 ) -> None:
-    """Remove old, stale runs.
+    """Remove runs that are old and stale.
 
     Runs that a verdict rests on or a published pull request cites always stay, with their pools.
     No series means every one.
