@@ -11,8 +11,10 @@ import pytest
 from recorded import BUNDLE, HELPER, REAL, RUNS, SKIPPED, add_run, publish, with_runs
 from support import PROJECT, cache_entries, replace, snapshot, wait_for, write
 from upstreamer.adapters.store.answers import Answers, Sources
-from upstreamer.adapters.store.rebases import PENDING
+from upstreamer.adapters.store.rebases import PENDING, record_check
+from upstreamer.adapters.store.series import load_series
 from upstreamer.harness.protocol import ABSENT, source_digest
+from upstreamer.model.rebase import Report
 from upstreamer.ops import status
 from upstreamer.ops.context import Context
 
@@ -75,7 +77,15 @@ def create(file, text=""):
     return lambda workspace: write(workspace.root, {file: text})
 
 
+def check(workspace):
+    store = Context.find(workspace.root, lambda _: None).workspace
+    series = load_series(store, "toy/fix")
+    pin = series.settings.pin
+    record_check(store, series, Report(outcome="clean", pin=pin, onto=pin))
+
+
 CHANGES = {
+    "rebase check": check,
     "helper": edit(HELPER, "2", "3"),
     "script": edit("validation/toy/gpu.py", "pass", "fail"),
     "settings": edit("patches/toy/fix/series.toml", "stall = 30", "stall = 31"),

@@ -1,5 +1,6 @@
 """The command line's entry: signals, and turning every ending into output and an exit code."""
 
+import gc
 import io
 import os
 import signal
@@ -113,6 +114,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def entry() -> NoReturn:
+    gc.set_threshold(100_000)  # loading modules and records makes many objects, and no garbage
     # A signal that is ignored stays so, as under nohup.
     stopping = [signal.SIGINT, signal.SIGTERM]
     stopping += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
@@ -137,3 +139,5 @@ def entry() -> NoReturn:
             sys.exit(128 + signal.SIGPIPE)
         click.echo(f"error: cannot write the output: {error.strerror}", err=True)
         sys.exit(Exit.UNAVAILABLE)
+    finally:
+        gc.freeze()  # or Python would search them all again as it exits

@@ -1,6 +1,7 @@
 """An exact upstream state."""
 
 import re
+from functools import cache
 
 from msgspec import Struct
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -11,6 +12,7 @@ from upstreamer.model.names import BadValueError
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
+@cache  # every run of a series records the same pin
 def parse_release_file(file: str) -> tuple[str, Version]:
     """The project and version in the name of a wheel or source archive."""
     if not re.fullmatch(r"\w[\w.+!-]*", file):

@@ -125,7 +125,7 @@ def _standing(
     validation: Validation, now: Inputs, runs: Sequence[Run], made: Run | None
 ) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
-    if current := [run for run in runs if not changes(run.inputs, now)]:
+    if current := _matching(runs, now):
         # A plain run that was skipped here must not hide what another machine ran with overrides.
         chosen = made if made and (made.pairs or made.overrides) else None
         wanted = chosen.overrides if chosen and any(r.id == chosen.id for r in current) else None
@@ -140,8 +140,19 @@ def _standing(
     last = (own[0] if own[0].pairs else next(real, own[0])).inputs
     # Judged by the settings that those runs had, not by today's.
     as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
-    alike = [run for run in runs if not changes(run.inputs, last)]
+    alike = _matching(runs, last)
     return Standing(validation, judge(as_then, alike), changes(last, now), alike)
+
+
+def _matching(runs: Sequence[Run], inputs: Inputs) -> list[Run]:
+    """Most runs share their inputs with others, so each kind is compared once."""
+    kinds = [msgspec.json.encode(run.inputs) for run in runs]
+    same = {
+        kind
+        for kind, run in dict(zip(kinds, runs, strict=True)).items()
+        if not changes(run.inputs, inputs)
+    }
+    return [run for kind, run in zip(kinds, runs, strict=True) if kind in same]
 
 
 def _plain(settings: msgspec.Struct) -> dict[str, Any]:

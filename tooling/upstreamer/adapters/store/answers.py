@@ -6,6 +6,7 @@ thousands, so it is compared by inode, size and times; no program can set the ti
 
 import hashlib
 import json
+import marshal
 import os
 import stat
 import sys
@@ -19,7 +20,7 @@ from typing import NamedTuple
 import upstreamer
 from upstreamer.base import files
 
-RECORD = "run.json"
+RECORD = "run.json"  # here, since the store of evidence loads the model
 _SECOND = 10**9
 _LIBRARIES = ("click", "msgspec", "packaging")
 
@@ -63,7 +64,8 @@ class Answers:
             [(path, sorted(map(str, Path(path).rglob("*.py")))) for path in sources.folders],
             [(path, _runs(path)) for path in sources.evidence],
         )
-        about = json.dumps([self._program, name, state]).encode()
+        # Only ever hashed. Version 2 gives equal values equal bytes, five times as fast as JSON.
+        about = marshal.dumps([self._program, name, state], 2)
         return hashlib.sha256(about + stored).hexdigest().encode()
 
 
@@ -119,16 +121,19 @@ def _unchanged_since(moment: int, sources: Sources) -> bool:
     for path in paths:
         while path not in seen and len(path) >= len(top):
             seen.add(path)
-            if not all(_is_before(look, path, moment) for look in (os.stat, os.lstat)):
+            if not _is_before(path, moment):
                 return False
             path = os.path.dirname(path)
     return True
 
 
-def _is_before(look: Callable[[str], os.stat_result], path: str, moment: int) -> bool:
+def _is_before(path: str, moment: int) -> bool:
     """By so much that a later change cannot get the same time from the file system's clock."""
     try:
-        changed = look(path).st_ctime_ns
+        found = os.lstat(path)
+        changed = found.st_ctime_ns
+        if stat.S_ISLNK(found.st_mode):
+            changed = max(changed, os.stat(path).st_ctime_ns)
     except (FileNotFoundError, NotADirectoryError):
         return True
     tick = _SECOND // 20 if changed % _SECOND else 3 * _SECOND
