@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -52,7 +53,10 @@ def test_one_description_joins_cpu_runs_from_here_and_gpu_runs_from_there(here, 
     assert "local paths" in there.ok("evidence", "export", "-o", "runs.tar.gz").err
     line = [sys.executable, "-X", "importtime", "-m", "upstreamer", "-C", here.root]
     done = subprocess.run(
-        [*line, "evidence", "import", "runs.tar.gz"], capture_output=True, text=True, env={}
+        [*line, "evidence", "import", "runs.tar.gz"],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PATH": ""},
     )
     assert "gpu-run  gpu  fixed  current" in done.stdout
     assert not {"torch", "git", "requests"} & set(done.stderr.split())
