@@ -30,7 +30,9 @@ def scripted(tmp_path, waits):
 
         def start(*replies):
             asked, left = [], iter(replies)
-            url = stack.enter_context(serving(lambda request: (asked.append(request), next(left))[1]))
+            url = stack.enter_context(
+                serving(lambda request: (asked.append(request), next(left))[1])
+            )
             own = token.Token(url.removeprefix("http://"), "s3cret-value")
             return client.Client(url, own, tmp_path / "kept", print), asked
 
@@ -59,7 +61,9 @@ def test_a_long_limit_or_a_refusal_ends_at_once_and_never_shows_the_token(script
     assert waits == []
 
 
-def test_a_read_is_tried_again_but_a_write_is_not_and_writes_are_spaced(scripted, waits, monkeypatch):
+def test_a_read_is_tried_again_but_a_write_is_not_and_writes_are_spaced(
+    scripted, waits, monkeypatch
+):
     monkeypatch.setattr(client.time, "monotonic", lambda: 100.0)
     api, asked = scripted((502, {}, b""), OK, (502, {}, b""), OK)
     assert api.get("/x", list[int]) == [1]

@@ -27,7 +27,9 @@ def test_it_sends_the_proven_tree_as_the_user_and_a_second_run_changes_nothing(
     ws.ok("new", "toy/fix", "--pin", "main")
     ws.ok("import", "toy/fix", upstream.fix())
     ws.add_validation(ranks=1)
-    ws.ok("import", "toy/fix", "--setup", "cpu", upstream.patch(({"aid": "1\n"}, "Only for the run")))
+    ws.ok(
+        "import", "toy/fix", "--setup", "cpu", upstream.patch(({"aid": "1\n"}, "Only for the run"))
+    )
     assert "no evidence" in ws.fails(1, "publish", "toy/fix", "--yes")
     ws.ok("validate")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
@@ -36,7 +38,9 @@ def test_it_sends_the_proven_tree_as_the_user_and_a_second_run_changes_nothing(
         monkeypatch.delenv(f"GIT_COMMITTER_{name}")
     settings = {"user.name": "Sender", "user.email": "sender@example.org", "format.signOff": "true"}
     settings.update({"commit.gpgSign": "true", "gpg.format": "ssh", "user.signingKey": key})
-    settings.update({"gpg.ssh.allowedSignersFile": tmp_path / "signers", "credential.helper": "store"})
+    settings.update(
+        {"gpg.ssh.allowedSignersFile": tmp_path / "signers", "credential.helper": "store"}
+    )
     for name, value in settings.items():
         git(tmp_path, "config", "--global", name, value)
 

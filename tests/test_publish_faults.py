@@ -64,7 +64,9 @@ def test_a_closed_pull_request_is_followed_by_another_only_on_request(ready, pro
     assert "cannot change its branch" in ready.fails(2, *SEND, "--branch", "third")
 
 
-def test_only_a_validated_tree_on_the_base_branch_is_pushed(ready, project, server, upstream, index):
+def test_only_a_validated_tree_on_the_base_branch_is_pushed(
+    ready, project, server, upstream, index
+):
     ready.ok("apply", "toy/fix")
     ready.commit({"more": "\n"})
     assert "unexported" in ready.fails(2, *SEND)
@@ -82,7 +84,9 @@ def test_only_a_validated_tree_on_the_base_branch_is_pushed(ready, project, serv
     ready.ok("new", "toy/old", "--pin", "1.0")
     ready.ok("import", "toy/old", upstream.patch(({"toy/__init__.py": FIXED}, "Fix")))
     assert "rebase toy/old --onto HEAD --validate" in ready.fails(1, "publish", "toy/old", "--yes")
-    assert [request.method for request, _ in server.log if "/api/" in request.target].count("POST") == 0
+    assert [request.method for request, _ in server.log if "/api/" in request.target].count(
+        "POST"
+    ) == 0
 
 
 def test_a_person_confirms_in_a_terminal_where_the_upstream_wants_one(ready, server):

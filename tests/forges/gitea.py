@@ -100,4 +100,10 @@ class Gitea:
 def _new_user(who):
     account = ["--username", who, "--email", f"{who}@example.org", "--must-change-password=false"]
     token = ["--access-token", "--access-token-scopes", "all"]
-    return [*account, "--password", secrets.token_hex(12), *token, *["--admin"] * (who == "maintainer")]
+    return [
+        *account,
+        "--password",
+        secrets.token_hex(12),
+        *token,
+        *["--admin"] * (who == "maintainer"),
+    ]

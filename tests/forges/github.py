@@ -153,7 +153,11 @@ class GitHub:
         return status, headers, data
 
     def _repo(self, repo, whole=False):
-        fields = {"full_name": repo, "clone_url": f"{self.url}/{repo}.git", "default_branch": "main"}
+        fields = {
+            "full_name": repo,
+            "clone_url": f"{self.url}/{repo}.git",
+            "default_branch": "main",
+        }
         parent = whole and self.parents[repo]
         return {**fields, "parent": self._repo(parent)} if parent else fields
 
@@ -169,7 +173,9 @@ class GitHub:
     def _follow_branch(self, pull):
         if pull["state"] == "open":
             base, ref = self.folder / f"{pull['repo']}.git", f"refs/pull/{pull['number']}/head"
-            git(base, "fetch", "-q", self.folder / f"{pull['fork']}.git", f"+{pull['branch']}:{ref}")
+            git(
+                base, "fetch", "-q", self.folder / f"{pull['fork']}.git", f"+{pull['branch']}:{ref}"
+            )
             pull["sha"] = git(base, "rev-parse", ref)
 
     def _listed(self, pull):

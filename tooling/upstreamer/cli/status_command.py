@@ -1,5 +1,6 @@
 """status."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -14,10 +15,11 @@ if TYPE_CHECKING:
 
 @click.command()
 @series_argument
+@click.option("--sync", is_flag=True, help="First ask the forge about each pull request.")
 @common_options
 @click.pass_obj
-def status(session: Session, names: tuple[str, ...]) -> None:
-    """Show each series' pin, state and last verdicts.
+def status(session: Session, names: tuple[str, ...], sync: bool) -> None:
+    """Show each series' pin, state, last verdicts and pull request.
 
     Says which verdicts are stale, and why. The workspace's files alone decide that.
     """
@@ -26,7 +28,7 @@ def status(session: Session, names: tuple[str, ...]) -> None:
     context = session.context()
     answers = Answers(context.cache.answers, context.workspace.root)
 
-    def handle(name: str) -> None:
+    def show(name: str) -> None:
         context.workspace.require_series(name)
         text, row = answers.recall(name, lambda: _work_out(context, name))
         session.add_encoded_row(row)
@@ -34,7 +36,21 @@ def status(session: Session, names: tuple[str, ...]) -> None:
 
     if not (chosen := context.select(names, every_state=True)):
         session.say("there is no series yet: start one with `upstreamer new`")
-    session.for_each(chosen, handle)
+    session.for_each(chosen, _syncing(context, show) if sync else show)
+
+
+def _syncing(context: "Context", show: Callable[[str], None]) -> Callable[[str], None]:
+    from upstreamer.ops.sync import Syncer
+
+    syncer = Syncer(context)
+
+    def handle(name: str) -> None:
+        try:
+            syncer.sync(name)
+        finally:  # what was last recorded is worth seeing, also when the forge does not answer
+            show(name)
+
+    return handle
 
 
 def _work_out(context: "Context", name: str) -> tuple[list[str], "Sources"]:

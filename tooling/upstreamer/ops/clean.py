@@ -56,7 +56,7 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
     if cache:
         store = context.cache
         with store.in_use(alone=True):
-            made = (store.environments, store.builds, store.scratch, store.answers)
+            made = (store.environments, store.builds, store.scratch, store.answers, store.replies)
             for folder in (store.clones, store.downloads, store.wheels, *made):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):

@@ -29,7 +29,7 @@ class Forge:
         self.token = find(address.host)
         if self.token and not self.token.belongs_to(address.api):
             raise UnavailableError(f"{address.api} is not encrypted, so it gets no token")
-        self._client = Client(address.api, self.token, cache.root / "replies", cache.say)
+        self._client = Client(address.api, self.token, cache.replies, cache.say)
 
     @cached_property
     def login(self) -> str:

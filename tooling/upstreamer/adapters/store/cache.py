@@ -27,6 +27,7 @@ class Cache:
         self.builds = self.root / "builds"
         self.scratch = self.root / "scratch"
         self.answers = self.root / "answers"
+        self.replies = self.root / "replies"
 
     def clone(self, upstream: str, url: str | None, written: str | None = None) -> Path:
         """`written` is the URL as upstream.toml has it, which may be a relative path."""
