@@ -14,7 +14,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import cmarkgfm
 import tomlkit
+from cmarkgfm.cmark import Options
 
 from upstreamer.cli.main import main
 
@@ -45,6 +47,10 @@ def git(folder, *args):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def html(markdown):
+    return cmarkgfm.github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE)
 
 
 def write(folder, files):

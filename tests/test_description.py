@@ -1,15 +1,9 @@
 import re
 
-import cmarkgfm
 import pytest
-from cmarkgfm.cmark import Options
 
-from support import write
+from support import html, write
 from upstreamer.adapters.render.redact import public, without_local_paths
-
-
-def html(markdown):
-    return cmarkgfm.github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE)
 
 
 def test_it_has_the_prose_table_failure_logs_hardware_command_and_what_did_not_run(ws, tmp_path):
@@ -106,6 +100,24 @@ def test_a_template_in_the_workspace_wins_and_can_extend_ours(ws):
 )
 def test_local_paths_are_removed_and_other_slashes_stay(text, expected):
     assert public(text, {"/my work/tree": ""}) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"push with ghp_{'a1' * 18}.", "push with <withheld>."),
+        ("Authorization: Bearer abc123def456ghi", "Authorization: Bearer <withheld>"),
+        ("password=hunter2hunter2 eos_token: 128001", "password=<withheld> eos_token: 128001"),
+        ("got the-value-of-a-variable", "got <withheld>"),
+        ("gpu-17.lab.example:4242:4242 [0] NCCL INFO", "<host>:4242:4242 [0] NCCL INFO"),
+        ("max@gpu-17 took max(a, b) in gpu-170", "<user>@<host> took max(a, b) in gpu-170"),
+        ("by peer [10.1.2.3]:80, not 127.0.0.1:80", "by peer [<address>]:80, not 127.0.0.1:80"),
+        ("NCCL version 2.27.3.1", "NCCL version 2.27.3.1"),
+    ],
+)
+def test_secrets_users_and_hosts_are_removed_from_logs(text, expected, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "the-value-of-a-variable")
+    assert public(text, {"gpu-17": "<host>", "/home/max": "~"}) == expected
 
 
 def test_a_script_keeps_what_only_looks_like_a_local_path(tmp_path):

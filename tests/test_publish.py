@@ -179,7 +179,8 @@ def test_sync_records_reviews_and_checks_and_sees_through_an_importer(ready, pro
         ("maintainer", each) for each in (approve, "COMMENT")
     ]:
         project.call(who, "POST", "/pulls/1/reviews", event=event, body="Read.")
-    for name, state in {"lint": "success", "gpu": "pending", "cpu": "error"}.items():
+    begun = [(name, "pending") for name in ("lint", "gpu", "cpu")]
+    for name, state in [*begun, ("lint", "success"), ("cpu", "error")]:
         project.call("maintainer", "POST", f"/statuses/{head}", context=name, state=state)
     seen = synced()
     assert {each["reviewer"]: each["state"] for each in seen["reviews"]} == {

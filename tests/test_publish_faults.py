@@ -118,15 +118,14 @@ def test_a_box_ticked_on_the_forge_stays_and_a_long_remark_shortens_the_logs(
     empty.ok(*SEND)
     first = project.pull()["body"]
     assert "- [x] Bug fix\n- [ ] Read it" in first
-    project.edit(body=first.replace("[ ] Read it", "[x] Read it") + "\n" + "word " * 7000)
-    assert "edited" not in empty.ok(*SEND).err
-    project.edit(body=project.pull()["body"][:65_536] + "word " * 1000)
+    remark = "word " * ((65_000 - len(first)) // 5)
+    project.edit(body=first.replace("[ ] Read it", "[x] Read it") + "\n" + remark)
     write(empty.series, {"description.md": "More words. " * 1000})
-    empty.ok(*SEND)
+    assert "edited" not in empty.ok(*SEND).err
     last = project.pull()["body"]
     assert "- [x] Bug fix\n- [x] Read it" in last
     assert "AssertionError: the bug" in last
-    assert last.endswith("word " * 8000)
+    assert last.endswith(remark)
     assert last.count("upstreamer:end x") < first.count("upstreamer:end x")
 
 

@@ -24,6 +24,7 @@ LOCAL_ROOT_URL = http://127.0.0.1:{port}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
 [api]
+DEFAULT_PAGING_NUM = 2
 MAX_RESPONSE_ITEMS = 2
 [database]
 DB_TYPE = sqlite3

@@ -1,4 +1,4 @@
-"""A stand-in for GitHub: real git over HTTP, and the REST calls as GitHub's description has them."""
+"""A stand-in for GitHub: real git over HTTP, and REST calls as its description has them."""
 
 import base64
 import hashlib
@@ -46,7 +46,7 @@ class GitHub:
             ("GET", _PULL + "/reviews"): lambda *args: (200, self._pull(args[-1])["reviews"]),
             ("POST", _PULL + "/reviews"): self._review,
             ("POST", _REPO + "/statuses/{sha}"): self._set_status,
-            ("GET", _REPO + "/commits/{ref}/status"): self._status,
+            ("GET", _REPO + "/commits/{ref}/statuses"): self._statuses,
             ("GET", _REPO + "/commits/{ref}/check-runs"): self._check_runs,
         }
 
@@ -240,11 +240,11 @@ class GitHub:
         return 200, review
 
     def _set_status(self, who, query, body, repo, sha):
-        self.statuses.append((sha, body))
+        self.statuses.append((sha, {**body, "id": len(self.statuses) + 1}))
         return 201, body
 
-    def _status(self, who, query, body, repo, sha):
-        return 200, {"statuses": [each for commit, each in self.statuses if commit == sha]}
+    def _statuses(self, who, query, body, repo, sha):
+        return 200, [each for commit, each in reversed(self.statuses) if commit == sha]
 
     def _check_runs(self, who, query, body, repo, sha):
         return 200, {"check_runs": [each for commit, each in self.jobs if commit == sha]}

@@ -16,6 +16,8 @@ class Project:
         self.url = f"{server.url}/{self.repo}.git"
         server.create_repository(self.repo)
         self.push("main")
+        # Gitea notes in the background that a repository has commits, and has no pulls until then.
+        wait_for(lambda: not self.call("maintainer", "GET", "").get("empty"))
 
     def sign_in(self, monkeypatch):
         monkeypatch.setenv("GH_HOST", self.server.url.removeprefix("http://"))

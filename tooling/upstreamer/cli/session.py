@@ -69,9 +69,9 @@ class Session:
         self.show(*(f"note: {printable(note)}" for note in notes))
 
     def add_row(self, name: str, fields: Fields, code: Exit = Exit.GOOD) -> Fields:
-        self._rows.append({"name": name, **fields})
+        self._rows.append(row := {"name": name, **fields})
         self.conclude(code)
-        return self._rows[-1]
+        return row
 
     def add_encoded_row(self, row: str) -> None:
         """For remembered rows: encoding many of them takes longer than all the rest."""

@@ -100,9 +100,11 @@ class Forge:
         return replies.latest_reviews(list(self._client.every(path, list[replies.Verdict])))
 
     def checks(self, pull: Pull) -> tuple[CheckRun, ...]:
-        path, found = f"{self._base_of(pull)}/commits/{pull.head.sha}", []
-        for page in self._client.pages(f"{path}/status", replies.Statuses, per_page=100):
-            found += [each.check for each in page.statuses or ()]
+        path = f"{self._base_of(pull)}/commits/{pull.head.sha}"
+        # Not the combined status, which Gitea cuts off at one page with no link to the next.
+        statuses = self._client.every(f"{path}/statuses", list[replies.Status])
+        latest = {each.context: each.check for each in sorted(statuses, key=lambda each: each.id)}
+        found = list(latest.values())
         with _if_there():
             for jobs in self._client.pages(f"{path}/check-runs", replies.Jobs, per_page=100):
                 found += [each.check for each in jobs.check_runs]

@@ -98,6 +98,7 @@ class Verdict(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
+    id: int
     context: str
     state: str | None = None
     status: str | None = None
@@ -105,10 +106,6 @@ class Status(Struct, frozen=True):
     @property
     def check(self) -> CheckRun:
         return CheckRun(self.context, _CHECKS.get(self.state or self.status, "failed"))
-
-
-class Statuses(Struct, frozen=True):
-    statuses: list[Status] | None = None
 
 
 class Job(Struct, frozen=True):
