@@ -12,8 +12,8 @@ TARGET = Path(__file__).parents[1] / "docs/reference.md"
 START = """\
 # Command reference
 
-`make docs` generates this page from the commands' help. [Commands](commands.md) has their JSON and
-exit codes."""
+`make docs` generates this page from the commands' help. [JSON and exit codes](commands.md) have a
+page of their own."""
 
 
 def render() -> str:

@@ -98,7 +98,7 @@ def publish(
     signoff: bool,
     **options: Any,
 ) -> None:
-    """Push a series to your fork, and open or update its pull request.
+    """Push to your fork, and open or update the pull request.
 
     It runs the checks of `describe --check`, shows its plan, and asks. Running it again changes
     nothing, or finishes what a failure left undone.

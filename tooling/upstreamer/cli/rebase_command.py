@@ -102,6 +102,12 @@ class _Rows:
             if report.conflicts and not self.check:
                 checkout = self.context.workspace.checkouts / name
                 session.show(*rebase_views.how_to_resolve(name, checkout))
+        if not self.check and not self._proofs and any(map(_has_moved, self.reports.values())):
+            session.say("next: `upstreamer run` proves the series again, on the new pin")
+
+
+def _has_moved(report: "Report") -> bool:
+    return report.outcome in ("clean", "partly-landed") and report.pin != report.onto
 
 
 def _start(rows: _Rows, names: tuple[str, ...], onto: str, chosen: "Where | None") -> None:

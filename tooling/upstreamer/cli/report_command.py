@@ -38,7 +38,7 @@ def report(
     markdown: Path | None,
     junit: Path | None,
 ) -> None:
-    """Write where every series stands, as HTML, Markdown and JUnit XML.
+    """Write where every series stands, as HTML, Markdown and JUnit.
 
     No series means all of them, retired ones too. It runs nothing, and verdicts do not change its
     exit code. If you name files and no folder, only those are written.

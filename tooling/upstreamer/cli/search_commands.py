@@ -34,7 +34,7 @@ def bisect(
     validation: str | None,
     **options: Any,
 ) -> None:
-    """Find the commit or release that ended the failure, or began it.
+    """Find the upstream change that ended or began the failure.
 
     Runs the proof without the patches, and steps over states where it cannot run.
     """
@@ -103,7 +103,7 @@ def _bisect_lines(name: str, found: "Bisected") -> list[str]:
 def ablate(
     session: Session, /, series: str, validation: str | None, budget: int, **options: Any
 ) -> None:
-    """Find which hunks the proof needs, and which it does not exercise."""
+    """Find which hunks the proof needs, and which it does not."""
     from upstreamer.ops.ablate import ablate
 
     chosen, context = where(**options), live_context(session)

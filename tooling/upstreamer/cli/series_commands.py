@@ -32,7 +32,7 @@ def new(session: Session, series: str, revision: str | None, parent: str | None)
         path = context.workspace.series_file(name)
         session.add_row(name, {"pin": pin_fields(pin), "file": path})
         session.show(f"{name}: pinned to {pin.file or pin.commit}", f"wrote {short_path(path)}")
-        session.show(f"next: upstreamer import {name} FILE...")
+        session.show(f"next: upstreamer apply {name}, and commit there; or import {name} FILE...")
 
     session.for_each([series], handle)
 
@@ -60,6 +60,8 @@ def apply(session: Session, series: str, set_aside: bool) -> None:
         for note in applied.notes:
             session.say(f"note: {note}")
         session.say(f"{name}: applied {applied.patches} patch{'es' * (applied.patches != 1)}")
+        if not applied.patches:
+            session.say("next: commit your fix in this checkout, and run `upstreamer export`")
         session.show(printable(str(applied.checkout)))
 
     session.for_each([series.rstrip("/")], handle)

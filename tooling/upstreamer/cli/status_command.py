@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def status(session: Session, names: tuple[str, ...], sync: bool) -> None:
     """Show each series' pin, state, last verdicts and pull request.
 
-    Says which verdicts are stale, and why. The workspace's files alone decide that.
+    Says which verdicts are stale, and why. The workspace's files alone decide that, and
+    verdicts do not change the exit code.
     """
     from upstreamer.adapters.store.answers import Answers
 

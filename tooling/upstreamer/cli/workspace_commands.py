@@ -76,7 +76,7 @@ def add(session: Session, upstream: str, git: str | None, pypi: str | None) -> N
 @common_options
 @click.pass_obj
 def doctor(session: Session, python: str | None) -> None:
-    """Check this machine and the workspace's files."""
+    """Check this machine and the workspace's files, offline."""
     from upstreamer.ops.doctor import doctor
 
     general, series = doctor(session.start, python, session.say)

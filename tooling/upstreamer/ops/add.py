@@ -16,6 +16,14 @@ _HELP = """
 # import_path = ["src"]
 # Where a wheel's files lie in the git repository:
 # release_prefix = "src"
+# Where `rebase` goes, if not to the remote's HEAD:
+# nightly = "main"
+
+# For `publish`. A `git` on github.com needs none of this.
+# [pull_requests]
+# repository = "OWNER/NAME"
+# api = "https://HOST/api/v3"
+# lint = "pre-commit run --all-files"
 """
 
 
