@@ -15,7 +15,7 @@ def unproven(ws):
 
 
 def wants(ws, **rules):
-    plain = ws.upstream_toml.read_text().partition("[pull_requests]")[0]
+    plain = ws.upstream_toml.read_text().partition("\n[pull_requests]")[0] + "\n"
     ws.upstream_toml.write_text(plain + tomlkit.dumps({"pull_requests": rules}))
 
 

@@ -129,7 +129,7 @@ def test_a_cuda_run_binds_when_cuda_starts_and_records_the_versions(ws, monkeypa
     assert logs == ["sees 2,1\nbound to 0\n", "sees 2,1\nbound to 1\n"]
     description = ws.description()
     assert "1 x NVIDIA H100 #0, 1 x NVIDIA H100 #1;" in description
-    assert "CUDA 13.0, NCCL 2.28.9, driver 580.1." in description
+    assert "CUDA 13.0, NCCL 2.28.9, driver 580.1" in description
 
 
 def test_a_failure_with_an_override_heads_the_description_of_a_proven_series(ws):

@@ -33,7 +33,7 @@ def test_the_parents_patches_are_on_both_sides_and_make_evidence_stale(ws, upstr
     ws.ok("import", "toy/fix", upstream.patch(({"toy/more.py": "x = 1\n"}, "Add more")))
     body = "assert toy.FIXED, 'no parent'\nimport toy.more"
     assert ws.validate(body, fails_with="toy.more").validation["verdict"] == "fixed"
-    assert "Stacked on:\n\n- Divide by the size" in ws.description()
+    assert "reviewed on their own:\n\n- Divide by the size" in ws.description()
     replace(next(ws.series.with_name("parent").glob("*.patch")), "/ size", "/ (size or 1)")
     assert "parent patch toy/parent/0001" in ws.fails(1, "describe", "toy/fix")
 

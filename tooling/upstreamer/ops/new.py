@@ -22,14 +22,6 @@ patches = []
 
 # Keys for the whole series, such as what to install, go here. Below them, add one table for
 # each validation: it needs a name, a number of ranks, and a script, pytest or command.
-#
-# torch = "2.13.0"
-#
-# [[validation]]
-# name = "cpu"
-# script = "validation/{name}.py"
-# ranks = 2
-# fails_with = "a regex for the bug's error"
 """
 
 
@@ -55,7 +47,7 @@ def new(context: Context, name: str, revision: str | None, parent: str | None = 
         ]
         keys += [] if parent is None else [f"\ndepends_on = {quote(parent)}"]
         with files.staged(folder) as staging:
-            settings = _SERIES.format(format=FORMAT, pin="".join(keys), name=name)
+            settings = _SERIES.format(format=FORMAT, pin="".join(keys))
             files.write_atomic(staging / "series.toml", settings.encode())
             files.write_atomic(staging / "description.md", PROSE_PLACEHOLDER.encode())
     return pin
