@@ -6,11 +6,14 @@ import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec import structs
 
+import recorded as runs
 from reporting import MARKUP, Report, add_run, copy_series, cpu_run, eventful, recorded, sync
 from support import lib, replace, snapshot, write
 from upstreamer.adapters.render.report import pages
 from upstreamer.adapters.store import rebases, series, workspace
+from upstreamer.model import rebase
 from upstreamer.model.publication import CheckRun, Review
 
 
@@ -180,6 +183,47 @@ def test_the_nightly_and_the_pull_request_are_shown_until_the_series_changes(one
     report = Report(one)
     assert "not checked" in report.page.text
     assert not any("conflict" in text for text in report.texts)
+
+
+def checked(ws, outcome, finding):
+    """Record a `rebase --check --validate` onto another commit."""
+    stored = series.load_series(store := workspace.Workspace(ws.root), "toy/fix")
+    onto = structs.replace(stored.settings.pin, commit="1" * 40)
+    report = rebase.Report(pin=stored.settings.pin, onto=onto, outcome=outcome)
+    rebases.record_check(store, stored, report, finding, "the finding")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "finding", "case", "mark"),
+    [
+        ("clean", "needed", "pass", "✅"),
+        ("partly-landed", "no-longer-fixes", "failure", "❌"),
+        ("landed", "not-needed", "skipped", "🔵"),
+        ("landed", "still-fails", "skipped", "⚠️"),
+        ("conflict", "not-needed", "failure", "❌"),
+    ],
+)
+def test_a_checks_finding_counts_whatever_its_outcome(old, outcome, finding, case, mark):
+    checked(old, outcome, finding)
+    report = Report(old)
+    assert report.cases()["(rebase check)"] == case
+    assert f"{mark} {outcome}" in report.summary.text
+
+
+def test_one_good_proof_on_the_nightly_hides_no_bad_verdict_there(old):
+    there = {"pin": {**old.records()[0]["inputs"]["pin"], "commit": "1" * 40}}
+    runs.add_run(old, "cpu", inputs=there, checking=True)
+    checked(old, "clean", "needed")
+    assert Report(old).cases()["(rebase check)"] == "pass"
+
+    there = {**runs.record(runs.SKIPPED)["inputs"], **there}
+    for run_id, red in (("red", True), ("green", False)):
+        runs.add_run(old, run_id, red=red, validation="gpu", inputs=there, checking=True)
+    checked(old, "clean", "needed")
+    report, said = Report(old), "the finding; but gpu is still-failing"
+    assert report.cases()["(rebase check)"] == "failure"
+    assert report.everywhere(said)
+    assert said in old.text("status").out
 
 
 def test_a_retired_series_comes_last_and_is_neither_a_pass_nor_a_failure(old):

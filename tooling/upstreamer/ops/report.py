@@ -121,7 +121,7 @@ def _entry(context: Context, name: str, room: int) -> Entry:
         rebasing=found.rebasing,
         result=found.result,
         checks=tuple(checks),
-        nightly=parts.nightly(found.check, places) if found.check else None,
+        nightly=parts.nightly(found.check, found.setbacks, places) if found.check else None,
         pull=parts.pull(series, found.pull),
         patches=parts.patches(series, room // 2),
         history=_history(context, series, runs[-_MOST_RUNS:], places),

@@ -18,7 +18,7 @@ from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.harness.protocol import ABSENT, source_digest
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import Hashed, Inputs, Run
-from upstreamer.model.rebase import Basis
+from upstreamer.model.rebase import Basis, Check
 from upstreamer.model.series import Validation
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import Judgement, Result, judge, result_of
@@ -113,6 +113,27 @@ def inputs_now(
         each.name: structs.replace(inputs_of(workspace, series, each), files=files)
         for each in series.settings.validation
     }
+
+
+def setbacks(series: StoredSeries, runs: Sequence[Run], check: Check) -> list[Judgement]:
+    """The bad verdicts of a check that found the patches needed, which one good proof decides."""
+    if check.finding != "needed":
+        return []
+    onto = check.report.onto.identity
+    there = [r for r in runs if r.inputs.pin.identity == onto and r.finished <= check.checked]
+    last = {run.validation: run for run in there if run.checking}
+    # Not each run's own helpers: one that failed early recorded fewer than the others of its pool.
+    files = check.basis.files if check.basis else {}
+    found = (
+        judge(each, _matching(there, _with_files(run.inputs, files)), run.overrides)
+        for each in series.settings.validation
+        if (run := last.get(each.name))
+    )
+    return [each for each in found if result_of([each]) == "failed"]
+
+
+def _with_files(inputs: Inputs, more: Mapping[str, str]) -> Inputs:
+    return structs.replace(inputs, files={**more, **inputs.files})
 
 
 def current_result(found: Sequence[Standing]) -> Result | None:

@@ -11,9 +11,9 @@ from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
-from upstreamer.model.verdicts import Result
+from upstreamer.model.verdicts import Result, Verdict
 from upstreamer.ops.context import Context
-from upstreamer.ops.standing import Standing, current_result, standings, still_holds
+from upstreamer.ops.standing import Standing, current_result, setbacks, standings, still_holds
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Status:
     rebasing: bool
     pull: Synced | None  # as `publish` or `status --sync` last saw it
     sources: Sources = field(default_factory=Sources)
+    setbacks: tuple[Verdict, ...] = ()  # the check's bad verdicts, where its finding is good
 
 
 def status(context: Context, name: str) -> Status:
@@ -43,6 +44,10 @@ def status(context: Context, name: str) -> Status:
         inputs.update(check.basis.files)
         if not still_holds(workspace, series, check.basis):
             check = structs.replace(check, finding=None, reason=None)
+    bad = setbacks(series, runs, check) if check else []
+    if check and bad:
+        said = ", ".join(f"{each.validation.name} is {each.verdict}" for each in bad)
+        check = structs.replace(check, reason=f"{check.reason}; but {said}")
     read = (
         *series.sources,
         *(workspace.root / path for path in inputs),
@@ -63,4 +68,5 @@ def status(context: Context, name: str) -> Status:
             folders=sorted(str(workspace.root / path) for path in inputs if path.endswith("/")),
             evidence=[str(store.folder)],
         ),
+        tuple(each.verdict for each in bad),
     )

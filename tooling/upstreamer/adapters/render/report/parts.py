@@ -13,7 +13,7 @@ from upstreamer.model import overrides, rebase
 from upstreamer.model.evidence import SIDES, Hashed, Run, Side
 from upstreamer.model.publication import Synced
 from upstreamer.model.series import Validation
-from upstreamer.model.verdicts import Judgement
+from upstreamer.model.verdicts import Judgement, Verdict
 from upstreamer.model.wording import counted
 
 _MOST_LOGS = 16  # of one side
@@ -112,7 +112,9 @@ def patches(series: StoredSeries, room: int) -> tuple[view.PatchText, ...]:
     return tuple(found)
 
 
-def nightly(checked: rebase.Check, places: Mapping[str, str]) -> view.Nightly:
+def nightly(
+    checked: rebase.Check, setbacks: tuple[Verdict, ...], places: Mapping[str, str]
+) -> view.Nightly:
     report = checked.report
     return view.Nightly(
         outcome=report.outcome,
@@ -122,6 +124,7 @@ def nightly(checked: rebase.Check, places: Mapping[str, str]) -> view.Nightly:
         details=tuple(public(each, places) for each in rebase.details(report)),
         finding=checked.finding,
         reason=checked.reason and public(checked.reason, places),
+        setbacks=setbacks,
     )
 
 

@@ -19,6 +19,7 @@ _TONES: dict[Tone, tuple[str, ...]] = {
     "info": ("landed",),
     "plain": ("skipped", "not run", "not validated", "retired", "superseded", "withdrawn"),
 }
+_BROKEN = {"regressed", "still-failing"}
 
 
 def tone(word: str) -> Tone:
@@ -77,13 +78,17 @@ class Nightly:
     details: tuple[str, ...]
     finding: str | None
     reason: str | None
+    setbacks: tuple[Verdict, ...] = ()
 
     @property
     def tone(self) -> Tone:
         """Patches that apply cleanly may still have stopped working."""
-        if self.outcome != "clean" or self.finding in (None, "needed"):
-            return tone(self.outcome)
-        return "bad" if self.finding == "no-longer-fixes" else "warn"
+        broken = self.finding == "no-longer-fixes" or set(self.setbacks) & _BROKEN
+        if broken or self.outcome == "conflict":
+            return "bad"
+        expected = "not-needed" if self.outcome == "landed" else "needed"
+        as_expected = self.finding in (None, expected) and not self.setbacks
+        return tone(self.outcome) if as_expected else "warn"
 
 
 @dataclass(frozen=True)
