@@ -177,6 +177,7 @@ BAD = {
     "time": (lambda: with_record('Z",', '",'), "time zone"),
     "places": (lambda: with_record('"/example/home"', '"CPU"'), "places"),
     "settings": (lambda: with_record('"ranks": 2', '"ranks": 0'), "settings"),
+    "override": (lambda: with_record('"places"', '"overrides":{"stall":""},"places"'), "settings"),
     "overrides": (lambda: with_record('"places"', '"overrides": {"a": 1}, "places"'), "settings"),
 }
 

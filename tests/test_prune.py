@@ -1,10 +1,12 @@
 """Which runs may go."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from recorded import HELPER, SKIPPED, add_run, bare, publish, record, stored
+from recorded import HELPER, RUNS, SKIPPED, add_run, bare, publish, record, stored
 from support import write
 
 PRUNE = ("evidence", "prune")
@@ -96,3 +98,26 @@ def test_removing_a_current_run_sets_the_description_aside(old):
     assert rendered.exists()
     old.ok("clean", "--run", "green")
     assert not rendered.exists()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"overrides": {"of_a_later_release": 2}},
+        {"overrides": {"stall": "never"}},
+        {"inputs": {**record()["inputs"], "settings": {"ranks": 0}}},
+        {"finished": "2026-01-01T00:00:00"},
+    ],
+)
+def test_a_run_that_cannot_be_judged_is_named_by_every_command_and_can_be_removed(old, fields):
+    write(old.root / RUNS, {"green/run.json": json.dumps({**record(), "id": "green", **fields})})
+    for command in (["status"], ["report"], PRUNE, ["evidence", "export", "-o", "out"]):
+        assert "clean --run green" in old.fails(2, *command)
+    old.ok("clean", "--run", "green")
+    old.ok("status")
+
+
+def test_a_copy_of_a_runs_folder_is_no_further_repeat(old):
+    status = old.ok("status").out
+    shutil.copytree(old.root / RUNS / "green", old.root / RUNS / "green (copy)")
+    assert old.ok("status").out == status

@@ -16,7 +16,7 @@ from upstreamer.adapters.render.report.view import Entry, Overview, PastRun
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, title_and_prose
 from upstreamer.base import files
-from upstreamer.model.errors import InputError, IntegrityError, UpstreamerError, from_os_error
+from upstreamer.model.errors import InputError, UpstreamerError, from_os_error
 from upstreamer.model.evidence import SIDES, Run
 from upstreamer.model.rebase import short
 from upstreamer.model.series import Validation
@@ -87,8 +87,6 @@ def _entry_or_error(context: Context, name: str, room: int) -> tuple[Entry, Upst
         error = raised
     except OSError as raised:
         error = from_os_error(raised)
-    except msgspec.ValidationError as raised:
-        error = IntegrityError(f"a run of {name} has settings that cannot be read: {raised}")
     places = local_places(context)
     said = public("\n".join(filter(None, [error.message, error.hint])), places)
     return scrubbed(Entry(name, error=excerpt(said, _PROSE_LIMIT)), places), error

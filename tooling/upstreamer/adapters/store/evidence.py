@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -12,10 +14,11 @@ import msgspec
 from upstreamer.adapters.store.answers import RECORD
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
+from upstreamer.model import overrides
 from upstreamer.model.errors import InputError, IntegrityError
 from upstreamer.model.evidence import Hashed, Run
 from upstreamer.model.names import leaves_tree
-from upstreamer.model.series import FORMAT
+from upstreamer.model.series import FORMAT, Validation
 
 # Lists runs that do not count, while several come or go. Part of a pool could pass for a fix.
 _IN_TRANSIT = ".in-transit"
@@ -34,6 +37,21 @@ def decode(data: bytes, label: str) -> Run:
     if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
         raise InputError(f"{label} has format {version}, which needs a newer upstreamer")
     return msgspec.json.decode(data, type=Run)
+
+
+def check_settings(run: Run) -> None:
+    """Raises ValueError for a run that cannot be judged as it ran."""
+    _check_settings(msgspec.json.encode([run.validation, run.inputs.settings, run.overrides]))
+
+
+@lru_cache(maxsize=1024)  # thousands of runs share a few settings
+def _check_settings(encoded: bytes) -> None:
+    name, settings, changes = msgspec.json.decode(encoded)
+    try:
+        overrides.applied(msgspec.convert({**settings, "name": name}, Validation), changes)
+        overrides.flags(changes)
+    except (msgspec.ValidationError, AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"its settings are damaged, or of a newer version: {error}") from None
 
 
 def logs_of(run: Run) -> list[Hashed]:
@@ -98,7 +116,9 @@ class EvidenceStore:
 
     def runs(self) -> list[Run]:
         """Oldest first. A damaged record is an error: passing over it could hide a failure."""
-        return oldest_first([self.read(run_id) for run_id in self.run_ids()])
+        found = oldest_first([self.read(run_id) for run_id in self.run_ids()])
+        # A copy of a run's folder, as a backup or a sync tool makes, is no further repeat.
+        return [run for run, _ in groupby(found)]
 
     def read_log(self, run: Run, log: Hashed) -> str:
         path = self.folder / run.id / log.name
@@ -109,9 +129,13 @@ class EvidenceStore:
     def read(self, run_id: str) -> Run:
         try:
             with open(f"{self.folder}/{run_id}/{RECORD}", "rb", buffering=0) as file:
-                return decode(file.read(), f"{self._label}/{run_id}/{RECORD}")
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeError) as error:
+                run = decode(file.read(), f"{self._label}/{run_id}/{RECORD}")
+            check_settings(run)
+            if run.finished.tzinfo is None:
+                raise ValueError("its time has no time zone")
+        except (FileNotFoundError, msgspec.DecodeError, ValueError) as error:
             raise self._damaged(run_id, self.folder / run_id / RECORD, str(error)) from None
+        return run
 
     def _damaged(self, run_id: str, path: Path, why: str) -> IntegrityError:
         return IntegrityError(

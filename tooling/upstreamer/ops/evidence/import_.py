@@ -77,6 +77,7 @@ def _check_record(packed: Packed, run: Run) -> None:
         if any(folder[:1] != "/" or "\\" in name for folder, name in run.places.items()):
             raise ValueError("its places are not folders with plain names")
         try:
+            evidence.check_settings(run)
             verdict_of(run)
         except (msgspec.ValidationError, TypeError, LookupError) as error:
             raise ValueError(f"its settings are damaged, or of a newer version: {error}") from None
