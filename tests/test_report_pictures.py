@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from upstreamer.adapters.render import templates
 from upstreamer.adapters.render.report import collectives, pages, plots, scrub
 from upstreamer.harness.records import Activity, Operation, channel
 from upstreamer.model.evidence import Cause, Hardware, Pair, Position, Rank, Run, Side
@@ -57,13 +58,24 @@ def test_a_message_shares_a_row_with_its_other_end_and_leaves_other_ranks_out():
     }
 
 
-def plotted(*pairs):
-    """Each pair is the values that rank 0 printed before, and those after."""
-    figure = Figure(name="loss")
-    sides = (
-        [Side(status="passed", figures={"loss": {0: tuple(map(str, each))}}) for each in pair]
-        for pair in pairs
-    )
+def test_a_lane_is_wide_enough_for_its_ranks_and_for_shapes_that_differ_at_the_end(tmp_path):
+    def drawn(ranks, shape):
+        lane = collectives.Lane(ranks, "waiting", (collectives.Cell("done", "send", shape),))
+        macros = templates.environment(tmp_path, True).get_template("report-pictures.html.j2")
+        return macros.module.collectives(collectives.Picture((("0", 1),), (lane,), ""))
+
+    assert "…" not in drawn("ranks 0, 1, 2", "") + drawn("rank 0", "BFloat16[8, 2048, 4096]")
+
+
+def plotted(*pairs, **demand):
+    """Each pair is the values that rank 0 printed before, and those after; or those by rank."""
+
+    def side(values):
+        by_rank = values if isinstance(values, dict) else {0: values}
+        printed = {rank: tuple(map(str, each)) for rank, each in by_rank.items()}
+        return Side(status="passed", figures={"loss": printed})
+
+    figure, sides = Figure(name="loss", **demand), (map(side, pair) for pair in pairs)
     named = dict.fromkeys(["id", "series", "validation", "started", "finished", "inputs"], "")
     hardware = Hardware(system="", cpu="", cores=1)
     run = Run(format=1, hardware=hardware, pairs=[Pair(*each) for each in sides], **named)
@@ -79,6 +91,13 @@ def test_the_pair_that_broke_a_demand_is_drawn_with_its_one_spike():
     assert {y for _, y in before} == {"400"}
     assert [point for point in after if point[1] != "400"] == [("247", "0")]
     assert len(after) < 300
+
+
+def test_the_rank_that_broke_a_demand_is_drawn_among_many_that_differ_a_little():
+    before = {rank: [rank, 1] for rank in range(8)}
+    after = {rank: [rank, 90 if rank == 6 else 1.01] for rank in range(8)}
+    plot = plotted((before, after), atol=0.1)
+    assert (plot.ranks, plot.ticks[0]) == ("ranks 0, 1, 2, 6", "90")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from upstreamer.model.wording import name_operation, name_ranks
 
 _FINISHED, _UNFINISHED = 4, 2  # of each rank's last, and of its first
 _MOST_ROWS, _MOST_LANES = 10, 8
+_LETTERS = 10, 32  # across a lane
 _OWN_LANES = 4  # beyond this many ranks, those that did the same share a lane
 _Step = tuple[str, str, int]  # the group, the ends of a message, and the sequence number
 
@@ -35,6 +36,14 @@ class Picture:
     rows: tuple[tuple[str, int], ...]  # the group and the sequence number, oldest first
     lanes: tuple[Lane, ...]
     left_out: str  # the ranks that have no lane
+
+    @property
+    def letters(self) -> int:
+        """A lane's width. Shapes are in smaller type, and often differ only at their ends."""
+        cells = [cell for lane in self.lanes for cell in lane.cells]
+        needed = [len(lane.ranks) for lane in self.lanes]
+        needed += [max(len(cell.name), len(cell.shape) - 2) for cell in cells]
+        return min(max([_LETTERS[0], *needed]), _LETTERS[1])
 
 
 def picture(side: Side) -> Picture | None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from msgspec import structs
+
 from upstreamer.model.evidence import SIDES, Pair, SideName
 from upstreamer.model.figures import Measured, measure, number
 from upstreamer.model.series import Figure
@@ -42,7 +44,14 @@ def plot(judgement: Judgement, figure: Figure, measured: Measured) -> Plot | Non
     for rank in sorted({*printed[0], *printed[1]}):
         if figure.rank in (None, rank):
             alike.setdefault(tuple(side.get(rank, ()) for side in printed), []).append(rank)
-    shown = sorted(alike, key=lambda sides: sides[0] == sides[1])[:_MOST_RANKS]
+
+    def interest(sides: tuple[tuple[str, ...], ...]) -> tuple[bool, bool]:
+        """The rank that the caption names comes first, among many that differ within bounds."""
+        own = structs.replace(figure, rank=alike[sides][0])
+        status = measure(own, [pair], judgement.validation.once).status
+        return status != measured.status, sides[0] == sides[1]
+
+    shown = sorted(alike, key=interest)[:_MOST_RANKS] if len(alike) > _MOST_RANKS else list(alike)
     lines = [
         (name, list(map(number, sides[index])))
         for index, name in enumerate(SIDES)
