@@ -74,6 +74,7 @@ def test_one_description_joins_cpu_runs_from_here_and_gpu_runs_from_there(here, 
 def test_a_skipped_run_hides_no_real_one_from_either_side(here, there):
     add_gpu_run(there, "red", days=1, red=True, overrides={"ranks": 4})
     assert move(there, here)["result"] == "failed"
+    assert "gpu [--ranks 4]  still-failing" in here.text("evidence", "list").out
     add_run(here, "later", like=SKIPPED)
     assert move(here, there)["result"] == "failed"
     write(there.root, {"validation/toy/gpu.py": "changed"})

@@ -185,6 +185,21 @@ def test_the_nightly_and_the_pull_request_are_shown_until_the_series_changes(one
     assert not any("conflict" in text for text in report.texts)
 
 
+def test_the_state_of_one_pull_request_is_not_shown_for_its_successor(old):
+    sync(old, state="merged")
+    old.set(pull_request="https://forge.example/toy/pull/7")
+    assert "#7 merged" in Report(old).summary.text
+    replace(old.toml, "pull/7", "pull/70")
+    assert "#70 state not synced" in Report(old).summary.text
+    assert old.ok("status").row["pull_request"] is None
+
+
+def test_junit_has_the_logs_of_a_side_that_does_not_count(old):
+    add_run(old, 1, lambda run, _: run["pairs"][0]["before"].update(status="error"))
+    shutil.rmtree(cpu_run(old))
+    assert "--- before, rank 1, exit code 1" in Report(old).texts[2]
+
+
 def checked(ws, outcome, finding):
     """Record a `rebase --check --validate` onto another commit."""
     stored = series.load_series(store := workspace.Workspace(ws.root), "toy/fix")

@@ -154,10 +154,12 @@ def _fields(listed: "Listed") -> Fields:
 
 
 def _lines(runs: Sequence["Listed"]) -> list[str]:
+    from upstreamer.model.overrides import flags
+
     rows = [
         (
             each.run.id,
-            each.run.validation,
+            each.run.validation + f" [{flags(each.run.overrides)}]" * bool(each.run.overrides),
             each.verdict,
             "cited, " * each.cited
             + (f"stale: {'; '.join(each.changed)}" if each.changed else "current"),

@@ -1,5 +1,6 @@
 """Each series' pin, state and last verdicts."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from upstreamer.adapters.store import published, rebases
 from upstreamer.adapters.store.answers import Sources
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
+from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
 from upstreamer.model.verdicts import Result, Verdict
@@ -62,7 +64,7 @@ def status(context: Context, name: str) -> Status:
         checkout if checkout.is_dir() else None,
         check,
         (checkout / rebases.PENDING).exists(),
-        published.read(workspace, name).pull,
+        _pull(workspace, series),
         Sources(
             files=sorted(set(map(str, read))),
             folders=sorted(str(workspace.root / path) for path in inputs if path.endswith("/")),
@@ -70,3 +72,10 @@ def status(context: Context, name: str) -> Status:
         ),
         tuple(each.verdict for each in bad),
     )
+
+
+def _pull(workspace: Workspace, series: StoredSeries) -> Synced | None:
+    """None once series.toml names another, as after a `git pull`."""
+    seen = published.read(workspace, series.name).pull
+    named = re.search(r"(?:^#?|/pulls?/)(\d{1,12})", str(series.settings.pull_request or ""))
+    return None if seen and named and int(named[1]) != seen.number else seen

@@ -53,7 +53,7 @@ def _check(suite: Element, entry: Entry, check: Check) -> None:
     if facts := check.facts:
         lines += [f"Ran on {facts.ran_on}, at {check.pin}"] * bool(facts.ran_on)
         lines += check.disclosures
-        for side in facts.sides if facts.ran_on and not check.changed else ():
+        for side in facts.sides if facts.verdict != "skipped" and not check.changed else ():
             lines += filter(None, [f"{side.name}: {side.summary}", side.quote, side.detail])
             for log in side.logs if tag == "failure" else ():
                 lines += [f"--- {side.name}, rank {log.rank}, {log.ending}", log.text]
