@@ -4,6 +4,7 @@ import pytest
 import tomlkit
 
 from support import FIXED, git, write
+from upstreamer.model.conventions import ai_trailers
 
 CHECK = ("describe", "toy/fix", "--check")
 
@@ -15,8 +16,8 @@ def unproven(ws):
 
 
 def wants(ws, **rules):
-    plain = ws.upstream_toml.read_text().partition("\n[pull_requests]")[0] + "\n"
-    ws.upstream_toml.write_text(plain + tomlkit.dumps({"pull_requests": rules}))
+    plain = ws.upstream_toml.read_text().partition("\n[pull_requests]")[0]
+    ws.upstream_toml.write_text(plain + "\n" + tomlkit.dumps({"pull_requests": rules}))
 
 
 def checked(ws, *options):
@@ -115,3 +116,36 @@ def test_prose_older_than_the_diff_is_warned_of_but_a_rebase_is_no_change(ws, up
 def test_prose_that_cannot_fit_fails_the_check(unproven):
     write(unproven.series, {"description.md": "word " * 14_000})
     assert checked(unproven) == (1, {"size": "failed"})
+
+
+def test_a_co_author_that_is_no_person_counts_as_ai_help():
+    people = ["Ai Li <1+ai@users.noreply.example.org>", "Someone <someone@example.ai>"]
+    tools = ["A model <noreply@example.org>", "Some AI <tool@example.org>"]
+    message = "".join(f"Co-Authored-By: {each}\n" for each in people + tools)
+    assert ai_trailers([message]) == [f"Co-Authored-By: {each}" for each in tools]
+
+
+def test_a_commit_with_a_secret_or_a_local_path_is_warned_of(empty, upstream):
+    secret = ({"key": f"ghp_{'a1' * 18}\n"}, "Add a key")
+    empty.start(upstream, secret, ({"b": "/tmp/b/c\n"}, "Mend\n\nSee /home/me/log.txt"))
+    empty.validate(device="cuda")
+    found = empty.ok(*CHECK, "--allow-unproven").row["checks"]
+    assert [each["detail"] for each in found if each["name"] == "private"] == [
+        "'Add a key' adds what looks like a secret",
+        "the message of 'Mend' has a local path or a secret",
+    ]
+
+
+def test_the_commits_below_a_series_bring_their_ai_help_and_their_state(unproven, upstream):
+    ws = unproven
+    ws.ok("new", "toy/top", "--depends-on", "fix")
+    ws.ok("import", "toy/top", upstream.patch(({"top": "\n"}, "Build on it")))
+    with (ws.root / "patches/toy/top/series.toml").open("a") as file:
+        file.writelines(ws.toml.read_text().partition("\n[[validation]]")[1:])
+    ws.run("validate", "toy/top")
+    ws.set(ai_assisted=True)
+    ws.ok("retire", "toy/fix", "--as", "withdrawn", "--reason", "Wrong.")
+    outcome = ws.ok("describe", "toy/top", "--check", "--allow-unproven")
+    assert "toy/fix is withdrawn" in outcome.err
+    text = (ws.root / outcome.row["description"]).read_text()
+    assert "An AI model helped with commits that it is stacked on" in text

@@ -113,6 +113,10 @@ def test_local_paths_are_removed_and_other_slashes_stay(text, expected):
         ("max@gpu-17 took max(a, b) in gpu-170", "<user>@<host> took max(a, b) in gpu-170"),
         ("by peer [10.1.2.3]:80, not 127.0.0.1:80", "by peer [<address>]:80, not 127.0.0.1:80"),
         ("NCCL version 2.27.3.1", "NCCL version 2.27.3.1"),
+        ("to 192.168.1.7. MASTER_ADDR=10.2.3.4", "to <address>. MASTER_ADDR=<address>"),
+        ("to (10.2.3.4, 80), [::ffff:10.2.3.4]:80", "to (<address>, 80), [::ffff:<address>]:80"),
+        ("[fd00:12::3]:80 fe80::1%eth0<0>", "[<address>]:80 <address>%eth0<0>"),
+        ("curand 10.3.9.90 x[2048::2] [::1]:80", "curand 10.3.9.90 x[2048::2] [::1]:80"),
     ],
 )
 def test_secrets_users_and_hosts_are_removed_from_logs(text, expected, monkeypatch):
@@ -130,3 +134,17 @@ def test_stand_ins_are_disclosed_and_are_no_input(ws):
     with ws.toml.open("a") as file:
         file.write('stand_ins = ["The kernel is\\nPython code."]\n')
     assert "- Stand-in, not the real thing: The kernel is Python code.\n" in ws.description()
+
+
+def test_an_override_names_no_path_of_another_machine(ws):
+    ws.add_validation(device="cuda")
+    ws.run("validate", "--env", "DATA=/cluster-disk/someone/set")
+    text = ws.description()
+    assert "DATA=.../set PYTHONPATH=. python" in text
+    assert "someone" not in text
+
+
+def test_a_code_block_that_the_prose_leaves_open_is_closed(ws):
+    write(ws.series, {"description.md": "```one line```\n\n````py\nx = 1\n```"})
+    ws.validate(device="cuda")
+    assert "x = 1\n```\n</code></pre>\n<h2>Validation</h2>" in html(ws.description())

@@ -3,11 +3,13 @@
 import re
 import shutil
 import tomllib
+from collections import defaultdict
 
 import pytest
 import tomlkit
 
 from support import FIXED, PROJECT, html, write
+from upstreamer.adapters.render.form import fill
 
 FORM = """\
 <!-- Thank you!
@@ -155,3 +157,45 @@ def test_a_bad_convention_is_named(ws, key):
     with ws.upstream_toml.open("a") as file:
         file.write(f"[pull_requests]\n{key}\n")
     assert key.split()[0] in ws.fails(2, "describe", "toy/fix")
+
+
+def test_prose_neither_ticks_the_forms_boxes_nor_is_contradicted_by_it(ws):
+    form = "## Types of changes\n\n## Description\n\n## Issue\n\n## Checklist\n\n"
+    boxes = "- [ ] Read it\n- [ ] Yes\n- [ ] Yes\n"
+    write(ws.root, {"templates/upstreams/toy.md.j2": form + boxes})
+    write(ws.series, {"description.md": "Fixes #12.\n\n## Checklist\n\n- [x] Read it\n"})
+    ws.set(ticked=["Yes"])
+    ws.validate(device="cuda")
+    text = ws.description()
+    assert "## Description\n\nFixes #12.\n\n## Issue\n\nSee the description." in text
+    assert text.endswith(f"## Checklist\n\n{boxes}")
+    assert "description.md ticks 'Read it'" in ws.ok("describe", "toy/fix").err
+
+
+@pytest.mark.parametrize(
+    ("label", "device"),
+    [
+        ("Locally, on a GPU:", "cuda"),
+        ("On Trainium, with no mocks:", "neuron"),
+        ("Here (no Neuron device):", "cpu"),
+        ("Without a GPU:", "cpu"),
+    ],
+)
+def test_a_code_block_gets_the_runs_of_the_device_that_it_asks_about(label, device):
+    filled = fill(f"## Tests\n\n{label}\n```\n```\n", defaultdict(str), (), lambda asked: asked)
+    assert f"```text\n{device}\n```" in filled
+
+
+def test_a_template_that_drops_the_ai_statement_ticks_no_box_and_passes_no_check(ws):
+    write(ws.root, {"templates/upstreams/toy.md.j2": "- [ ] Stated whether an AI model helped\n"})
+    ws.set(ai_assisted=True, related=["https://example.org/Some-AI/toy/pull/1"])
+    ws.validate(device="cuda")
+    assert len(ticked(ws.description())) == 1
+    silent = '{% extends "packaged/description.md.j2" %}{% block disclosure %}{% endblock %}'
+    write(ws.root, {"templates/description.md.j2": silent})
+    assert ticked(ws.description()) == []
+    check = ("describe", "toy/fix", "--check", "--allow-unproven")
+    assert "leaves that out" in ws.ok(*check).err
+    with ws.upstream_toml.open("a") as file:
+        file.write("[pull_requests]\nneeds_ai_statement = true\n")
+    assert "leaves it out" in ws.fails(1, *check)

@@ -47,10 +47,10 @@ def choose(
     }
     faults = []
     for words in by_author:
-        exact = {each for each in labels if words.lower() == each.lower()}
-        found = exact or {each for each in labels if words.lower() in each.lower()}
+        exact = [each for each in labels if words.lower() == each.lower()]
+        found = exact or [each for each in labels if words.lower() in each.lower()]
         if len(found) == 1:
-            ticked |= found
+            ticked.update(found)
         else:
             faults.append(f"ticked: {words!r} is in {len(found)} boxes' labels, so it ticks none")
     return ticked, faults

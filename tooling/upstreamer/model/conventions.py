@@ -21,7 +21,12 @@ _ISSUE = re.compile(
 _CLOSES = re.compile(r"\b(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?):? +(\S+)", re.I)
 _TRAILER = re.compile(r"[\w-]+: \S.*")
 _SIGN_OFF = re.compile(r"^Signed-off-by: .+ <.+@.+>", re.M)
-_AI_TRAILER = re.compile(r"^(?:AI-)?(?:Assisted|Generated)-(?:by|with): *\S.*", re.M | re.I)
+# A co-author is a tool if its name says so, or if its address is one that nobody reads.
+_AI_TRAILER = re.compile(
+    r"^(?:(?:AI-)?(?:Assisted|Generated)-(?:by|with): *\S"
+    r"|Co-authored-by:(?:.*<no-?reply@(?!github\.com)|[^<\n]*\b(?-i:AI|LLM)\b)).*",
+    re.M | re.I,
+)
 
 
 class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):

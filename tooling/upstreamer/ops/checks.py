@@ -12,6 +12,8 @@ from upstreamer.adapters.git.checkout import Checkout
 from upstreamer.adapters.git.command import LOCATION
 from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.render.description import BODY_LIMIT
+from upstreamer.adapters.render.private import without_secrets
+from upstreamer.adapters.render.redact import without_local_paths
 from upstreamer.adapters.store.series import load_series
 from upstreamer.base import files, process
 from upstreamer.model.conventions import LONGEST_TITLE, is_signed_off, issue_numbers
@@ -48,6 +50,7 @@ def describe_and_check(context: Context, name: str, leave: Leave) -> tuple[Descr
 
 def check(context: Context, draft: Draft, leave: Leave) -> list[Check]:
     found = [*_evidence(draft, leave), _title(draft), *_rules(context, draft, leave)]
+    found += _private(draft)
     if (excess := len(draft.text(context.workspace, (), BODY_LIMIT)) - BODY_LIMIT) > 0:
         said = f"even without logs, the body is {excess} characters too long"
         found.append(Check("size", "failed", said))
@@ -86,6 +89,10 @@ def _evidence(draft: Draft, leave: Leave) -> Iterator[Check]:
         yield Check("overrides", "warning", f"{', '.join(otherwise)} fails with other settings")
     if settings.state != "active":
         yield Check("state", "failed", f"the series is {settings.state}")
+    for each in subject.stack:
+        if each.place == "below" and each.state != "active":
+            said = f"{each.name} is {each.state}, and its commits go out with this one"
+            yield Check("state", "warning", said)
     if not settings.patches:
         yield Check("patches", "failed", "the series has no patch")
 
@@ -109,15 +116,31 @@ def _rules(context: Context, draft: Draft, leave: Leave) -> Iterator[Check]:
     if credited and series.settings.ai_assisted is False:
         yield Check("ai", "failed", f"ai_assisted is false, but a commit says {credited[0]!r}")
     elif rules.needs_ai_statement:
-        is_stated = series.settings.ai_assisted is not None or bool(credited)
-        bad = f"{upstream} wants to know of AI help: set ai_assisted to true or false"
-        yield _either("ai", is_stated, "the body says whether an AI model helped", bad)
+        is_known = series.settings.ai_assisted is not None or credited
+        way = "your template leaves it out" if is_known else "set ai_assisted to true or false"
+        bad = f"{upstream} wants to know of AI help: {way}"
+        yield _either("ai", draft.states_ai_help, "the body says whether an AI model helped", bad)
+    elif (series.settings.ai_assisted or credited) and not draft.states_ai_help:
+        yield Check("ai", "warning", "an AI model helped, and your template leaves that out")
     if rules.needs_sign_off:
         patches = (*series.below.values(), *series.patches.values())
         lacking = [each.subject for each in patches if not is_signed_off(each.message)]
         holds = not lacking or leave.sign_off or outgoing.signs_off(context.workspace.root)
         bad = f"{', '.join(map(repr, lacking))} has none: give --signoff, or set format.signOff"
         yield _either("sign-off", holds, "every commit will have one", bad)
+
+
+def _private(draft: Draft) -> Iterator[Check]:
+    """Commits are pushed as they are, whatever is cut from the body."""
+    series = draft.subject.series
+    for patch in (*series.below.values(), *series.patches.values()):
+        lines = (line for file in patch.diff.files for hunk in file.hunks for line in hunk.lines)
+        added = b"".join(line for line in lines if line[:1] == b"+").decode(errors="replace")
+        if without_secrets(added) != added:
+            yield Check("private", "warning", f"{patch.subject!r} adds what looks like a secret")
+        if without_local_paths(patch.message, draft.places) != patch.message:
+            said = f"the message of {patch.subject!r} has a local path or a secret"
+            yield Check("private", "warning", said)
 
 
 def _lint(context: Context, draft: Draft) -> Check:

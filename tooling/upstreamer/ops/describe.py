@@ -6,7 +6,7 @@ from pathlib import Path
 
 from upstreamer.adapters.render import description, facts, form
 from upstreamer.adapters.render.description import Subject
-from upstreamer.adapters.render.redact import without_local_paths
+from upstreamer.adapters.render.redact import public, without_local_paths
 from upstreamer.adapters.store import prose, published
 from upstreamer.adapters.store.conventions import conventions_of
 from upstreamer.adapters.store.evidence import EvidenceStore
@@ -38,6 +38,7 @@ class Draft:
     places: dict[str, str]
     blank: str | None  # the upstream's template
     ticked: set[str]
+    states_ai_help: bool
     warnings: dict[str, str]  # by the name of their check
 
     def text(self, workspace: Workspace, history: Sequence[Revision], room: int) -> str:
@@ -88,18 +89,26 @@ def draft(context: Context, series: StoredSeries) -> Draft:
     conventions = conventions_of(workspace, series.upstream_name)
     subject = _subject(context, series, judgements, conventions, places)
     blank = blank_form(context, conventions, subject)
-    states_ai_help = series.settings.ai_assisted is not None or bool(subject.ai_trailers)
+    states_ai_help = description.states_ai_help(workspace.templates, subject)
+    labels = form.labels(blank or "")
     ticked, faults = boxes.choose(
-        form.labels(blank or ""),
+        labels,
         boxes.shown(patches, judgements, states_ai_help=states_ai_help),
         series.settings.ticked,
     )
+    faults += [
+        f"description.md ticks {label!r}, which counts only in `ticked` of series.toml"
+        for label, is_ticked in form.boxes(subject.prose).items()
+        if is_ticked and label in labels and label not in ticked
+    ]
     warnings = {"boxes": "; ".join(faults)} if faults else {}
     if prose.is_behind(workspace, series):
         warnings["prose"] = "the diff has changed since description.md did: see that it still fits"
     verdicts = {each.validation.name: each.verdict for each in judgements}
     revision = Revision.of(series.settings.pin.label, patches, series.below.values(), verdicts)
-    return Draft(subject, conventions, judgements, revision, places, blank, ticked, warnings)
+    return Draft(
+        subject, conventions, judgements, revision, places, blank, ticked, states_ai_help, warnings
+    )
 
 
 def _subject(
@@ -115,6 +124,17 @@ def _subject(
         facts.gather(each, _needs(series, each), series.upstream.import_path, read_log, places)
         for each in judgements
     ]
+    # An override's value is a path or a host of the machine that ran it, which may be another.
+    validations = [
+        replace(
+            each,
+            command=public(each.command, places),
+            install=[public(line, places) for line in each.install],
+        )
+        if {"env", "with"} & set(judgement.runs[-1].overrides)
+        else each
+        for each, judgement in zip(validations, judgements, strict=True)
+    ]
     own, sources = load_prose(workspace, series), _sources(workspace, judgements)
     commands = "\n".join(line for each in validations for line in (*each.install, each.command))
     for what, text in {"your prose": own, "the commands": commands, **sources}.items():
@@ -125,7 +145,7 @@ def _subject(
     position = 1 + sum(each.place == "below" for each in stack)
     return Subject(
         title=without_local_paths(conventions.titled(title, position, len(stack)), places),
-        prose=own,
+        prose=form.closed(own),
         series=series,
         result=result_of(judgements),
         validations=validations,

@@ -9,6 +9,7 @@ from upstreamer.adapters.store.series import (
     title_and_prose,
 )
 from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.model.conventions import ai_trailers
 from upstreamer.model.errors import InputError
 
 
@@ -36,4 +37,7 @@ def _above(workspace: Workspace, series: StoredSeries) -> list[StoredSeries]:
 def _neighbour(workspace: Workspace, series: StoredSeries, place: str) -> Neighbour:
     title, _ = title_and_prose(series, load_prose(workspace, series))
     link = str(series.settings.pull_request or "")
-    return Neighbour(series.name, title, f"#{link}" if link.isdecimal() else link or None, place)
+    shown = f"#{link}" if link.isdecimal() else link or None
+    credited = ai_trailers(patch.message for patch in series.patches.values())
+    helped = bool(series.settings.ai_assisted or credited)
+    return Neighbour(series.name, title, shown, place, series.settings.state, helped)

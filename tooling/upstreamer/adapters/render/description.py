@@ -1,5 +1,6 @@
 """The pull request description, from the author's prose and the facts of each validation."""
 
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,7 @@ from upstreamer.model.verdicts import Result
 TEMPLATE = "description.md.j2"
 BODY_LIMIT = 65_536  # GitHub's
 _FOLD_LIMITS = (12_000, 6000, 3000, 1500, 600, 200, 0)  # characters in each folded log or script
+_AI = re.compile(r"(?<![\w/-])(AI|LLM)(?![\w/])")  # not the one in `Lightning-AI/`
 _DEVICES = {"cpu": "CPU", "cuda": "a GPU", "neuron": "Neuron hardware"}
 
 
@@ -29,6 +31,8 @@ class Neighbour:
     title: str
     pull_request: str | None
     place: str  # below, this or above
+    state: str = "active"
+    ai_assisted: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,15 @@ class Subject:
 
 def own_form(templates: Path, name: str, subject: Subject) -> str:
     return rendered(environment(templates), name, vars(subject))
+
+
+def states_ai_help(templates: Path, subject: Subject) -> bool:
+    """Whether the text says if a model helped. A workspace's template may have left that out."""
+    if subject.series.settings.ai_assisted is None and not subject.ai_trailers:
+        return False
+    variables = {**vars(subject), "part": lambda name: "", "fold_limit": 0}
+    text = rendered(environment(templates), TEMPLATE, variables)
+    return bool(_AI.search(text)) or any(each in text for each in subject.ai_trailers)
 
 
 def render(

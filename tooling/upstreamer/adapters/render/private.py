@@ -24,10 +24,21 @@ _ASSIGNED = re.compile(
     r"(?=[\w+/=.-]*\d)(?=[\w+/=.-]*[a-z])[\w+/=.-]{12,}",
     re.I,
 )
-# With a port or in brackets, since a version can look like an address.
+# A version can look like an address, and a slice like one of IPv6. So it takes a port, brackets,
+# a word before it, or a range that no version is in.
+_FOUR = r"(?:\d{1,3}\.){3}\d{1,3}"
+_NAMED = "|".join(
+    f"(?<={word}{gap})"
+    for word in ("addr", "address", "host", r"\bip", "peer")
+    for gap in ("[ =]", ": ", "=['\"]")
+)
 _ADDRESS = re.compile(
-    r"(?<![\w.])(?!127\.|0\.0\.0\.0)(?:(?<=\[)(?:\d{1,3}\.){3}\d{1,3}(?=])"
-    r"|(?:\d{1,3}\.){3}\d{1,3}(?=:\d|<\d))"
+    r"(?<![\w.])(?=\d+\.\d+\.|[23f]...:)"  # first what most text fails, for speed
+    rf"(?!127\.|0\.0\.0\.0)(?:(?:(?<=\[)|(?<=ffff:)){_FOUR}(?=])"
+    rf"|{_FOUR}(?=:\d|<\d|, \d+\)|['\"], \d+\))"
+    rf"|(?:{_NAMED}|(?=192\.168\.|172\.)){_FOUR}(?!\.?\w)"
+    r"|(?<!:)[23f][\da-f]{3}(?::[\da-f]{0,4}){2,7}(?=(?:%\w+)?(?:]:|<)\d))",
+    re.I,
 )
 # They identify nobody, and are words that errors use.
 _COMMON = {"admin", "localhost", "master", "nobody", "root", "runner", "ubuntu", "user", "worker"}
