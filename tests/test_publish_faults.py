@@ -2,13 +2,14 @@
 
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support import BROKEN, FIXED, git, stand_in, write
+from support import BROKEN, FIXED, Workspace, git, lib, replace, stand_in, write
 
 pytestmark = [pytest.mark.forge, pytest.mark.parametrize("server", ["github"], indirect=True)]
 SEND = ("publish", "toy/fix", "--yes", "--allow-unproven")
@@ -136,6 +137,7 @@ def test_a_moved_repository_a_renamed_fork_and_a_token_from_gh_all_work(
     server.create_repository(fork := "contributor/renamed", project.repo)
     with ready.upstream_toml.open("a") as file:
         file.write('repository = "old/name"\n')
+    del server.log[:]
     monkeypatch.delenv("GH_HOST")  # the variable's token is now one of github.com
     stand_in(monkeypatch, tmp_path, "gh", 'echo "$GITHUB_TOKEN"')
     assert "GH_HOST=127.0.0.1" in ready.fails(4, *SEND)
@@ -167,3 +169,107 @@ def test_sync_reads_check_runs_asks_with_etags_and_keeps_its_record_when_offline
     outcome = ready.run("status", "--sync")
     assert (outcome.code, outcome.row["pull_request"]) == (4, seen)
     assert "cannot reach" in outcome.error["message"]
+
+
+def test_a_branch_of_the_upstream_itself_is_never_replaced(
+    ready, project, server, upstream, monkeypatch
+):
+    tip = upstream.commit({"README": "newer\n"})
+    project.push("main")
+    project.push("main:release")
+    monkeypatch.setenv("GITHUB_TOKEN", server.tokens["maintainer"])
+    for branch in ("main", "release"):
+        assert "--base" in ready.fails(2, *SEND, "--branch", branch, "--supersede", tip)
+        assert git(server.folder / f"{project.repo}.git", "rev-parse", branch) == tip
+    assert ready.ok(*SEND).row["fork"] == project.repo
+
+
+def test_a_failure_is_finished_also_in_a_fork_of_another_name(ready, project, server, monkeypatch):
+    server.create_repository("contributor/renamed", project.repo)
+    once(server, "POST", "/pulls", lambda answer: (502, {}, b""))
+    ready.fails(4, *SEND)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-01-01T10:00:00+00:00")
+    assert ready.ok(*SEND).row["number"] == 1
+
+
+def test_a_revision_from_another_workspace_is_not_undone(ready, project, upstream, tmp_path):
+    ready.ok(*SEND)
+    other = Workspace(shutil.copytree(ready.root, tmp_path / "other"))
+    other.ok("import", "toy/fix", upstream.patch(({"more": "\n"}, "From elsewhere")))
+    other.run("validate")
+    other.ok(*SEND)
+    assert "'From elsewhere'" in ready.fails(3, *SEND)
+
+    shutil.copytree(other.series, ready.series, dirs_exist_ok=True)  # as `git pull` would
+    ready.ok("import", "toy/fix", upstream.patch(({"most": "\n"}, "From here")))
+    ready.run("validate")
+    ready.ok(*SEND)
+    assert project.log() == ["Divide by the size", "From elsewhere", "From here"]
+
+
+def test_one_series_does_not_take_over_the_pull_request_of_another(ready, project, upstream):
+    tables = "".join(ready.toml.read_text().partition("\n[[validation]]")[1:])
+    url = ready.ok(*SEND).row["url"]
+    ready.start(upstream, ({"other": "\n"}, "Something else"), name="toy/other")
+    with (ready.root / "patches/toy/other/series.toml").open("a") as file:
+        file.write(tables)
+    ready.run("validate", "toy/other")
+    send = ("publish", "toy/other", *SEND[2:])
+    assert "toy/fix" in ready.fails(2, *send, "--branch", "upstreamer/fix")
+    ready.set("toy/other", pull_request=url)  # as in a copy of its folder
+    assert "toy/fix" in ready.fails(2, *send)
+    assert project.log() == ["Divide by the size"]
+
+
+def test_an_author_whose_name_git_trims_is_not_pushed_again(ready, monkeypatch):
+    (patch,) = ready.series.glob("*.patch")
+    replace(patch, "From: Test Author <", 'From: "Test Author, Jr.," <')
+    ready.ok(*SEND)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-01-01T10:00:00+00:00")
+    assert ready.ok(*SEND).row["actions"] == []
+
+
+def test_only_a_person_changes_a_box_and_only_that_box(empty, project, upstream):
+    form = "- [ ] Read it\n- [ ] Tidy\n\nFast?\n- [ ] Yes\n\nSafe?\n- [ ] Yes\n"
+    upstream.commit({".github/PULL_REQUEST_TEMPLATE.md": form})
+    project.push("main")
+    project.register(empty)
+    empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix"))
+    write(empty.series, {"description.md": "- [ ] Later\n\n```\n- [x] Read it\n```"})
+    empty.set(ticked=["Tidy"])
+    empty.validate(device="cuda")
+    empty.ok(*SEND)
+    assert empty.ok(*SEND).row["actions"] == []
+
+    body = project.pull()["body"].replace("[x] Tidy", "[ ] Tidy").replace("[ ] Later", "[x] Later")
+    project.edit(body=body.replace("[ ] Yes", "[x] Yes", 1))
+    assert empty.ok(*SEND).row["actions"] == []
+    empty.set(issues=["5"])
+    empty.ok(*SEND)
+    assert re.findall(r"\[(.)] (\w+)", project.pull()["body"].partition("-->")[2])[:6] == [
+        *[("x", "Later"), ("x", "Read")],
+        *[(" ", "Read"), (" ", "Tidy"), ("x", "Yes"), (" ", "Yes")],
+    ]
+
+
+def test_the_same_edit_in_another_place_is_imported_as_a_commit_of_its_own(
+    empty, project, upstream
+):
+    upstream.commit(lib())
+    project.push("main")
+    project.register(empty)
+    empty.start(upstream, (lib(second="fixed(value)"), "Mend the second"))
+    empty.validate(device="cuda")
+    project.open("rival", "Rewrite second()", "", "work")
+    row = empty.ok(*SEND).row
+    assert [each["names"] for each in row["similar"]] == [["second"]]
+    project.add_commit(lib(second="fixed(value)", third="fixed(value)"), "And the third")
+    assert len(empty.ok("import", "toy/fix", "--pr", row["url"]).row["imported"]) == 1
+
+
+def test_the_plan_says_when_the_base_branch_has_overtaken_the_pin(ready, project, upstream):
+    for content, said in [(FIXED, "has this change already"), ("other\n", "conflicts with")]:
+        git(upstream.path, "reset", "-q", "--hard", ready.settings()["pin"]["commit"])
+        upstream.commit({"toy/__init__.py": content})
+        project.push("+main")
+        assert said in ready.ok(*SEND, "--dry-run").row["notes"][-1]

@@ -17,6 +17,7 @@ from upstreamer.adapters.store import published, tomlfile
 from upstreamer.adapters.store.series import PATCH_LIMIT, StoredSeries, load_prose, load_series
 from upstreamer.base import files, text
 from upstreamer.model.errors import ConflictError, InputError, UnavailableError
+from upstreamer.model.patch import Patch
 from upstreamer.model.pin import COMMIT_ID
 from upstreamer.model.revisions import changed_lines
 from upstreamer.ops import forges
@@ -89,8 +90,14 @@ class _Reader:
             patches = [clone.patch(each.id, PATCH_LIMIT) for each in listed if each not in merges]
             notes += [f"left out the merge {each.id[:12]}" for each in merges]
             self.is_whole = not merges
-        had = {changed_lines(each.diff) for each in self._series.stack.values()}
-        new = [each for each in patches if changed_lines(each.diff) not in had]
+        # On top of what was sent, the same lines under another subject are in another place.
+        on_top = any(cached.is_ancestor(each, self.head) for each in self._sent)
+
+        def key(patch: Patch) -> tuple[str, str]:
+            return changed_lines(patch.diff), patch.subject if on_top else ""
+
+        had = set(map(key, self._series.stack.values()))
+        new = [each for each in patches if key(each) not in had]
         notes += [f"the series has {each.subject!r} already" for each in patches if each not in new]
         self.is_whole &= len(new) == len(patches)
         url = self._pull.html_url

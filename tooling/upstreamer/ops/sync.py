@@ -8,7 +8,7 @@ from upstreamer.adapters.store import published
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.model.errors import UpstreamerError
 from upstreamer.model.publication import Synced
-from upstreamer.model.rebase import short
+from upstreamer.model.rebase import Report, short
 from upstreamer.ops import forges, pins
 from upstreamer.ops.context import Context
 from upstreamer.ops.rebase.destination import open_destination
@@ -54,13 +54,16 @@ class Syncer:
         """An importer closes a pull request and commits its change. Only the content counts."""
         if series.settings.landed_in:
             return series.settings.landed_in, []
-        context, name = self._context, series.upstream_name
         try:
-            pin = pins.resolve(context, name, series.upstream, f"git:refs/heads/{pull.base.ref}")
-            with open_destination(context, name, pin) as to:
-                # As a rebase sees it while the series below it have not landed.
-                report = Planner(to, series).plan(None if series.below else to.tree).report
+            report = rebased_onto(self._context, series, f"refs/heads/{pull.base.ref}")
         except UpstreamerError as error:
             return None, [f"whether it landed is not known: {error.message}"]
         partly = [f"{each.patch} landed in {short(each.landed_in)}" for each in report.dropped]
         return report.landed_in, [*partly, *report.notes]
+
+
+def rebased_onto(context: Context, series: StoredSeries, revision: str) -> Report:
+    """What a rebase would find, while the series below this one have not landed."""
+    pin = pins.resolve(context, series.upstream_name, series.upstream, f"git:{revision}")
+    with open_destination(context, series.upstream_name, pin) as to:
+        return Planner(to, series).plan(None if series.below else to.tree).report

@@ -52,13 +52,13 @@ class Repo(Struct, frozen=True):
 class End(Struct, frozen=True):
     ref: str
     sha: str
-    label: str = ""
+    label: str | None = None
     repo: Repo | None = None
 
     @property
     def branch(self) -> str:
         """Once the branch is deleted, Gitea keeps its name only in the label."""
-        return self.label if self.ref.startswith("refs/pull/") else self.ref
+        return self.label if self.label and self.ref.startswith("refs/pull/") else self.ref
 
 
 class Listed(Struct, frozen=True):

@@ -40,12 +40,15 @@ class Sender:
         return cls(who[1], who[2], sign_off or signs_off(folder), signs, signing)
 
     def author(self, patch: Patch) -> tuple[str, str]:
-        """A patch that came with no real author is the user's own."""
-        is_nobody = patch.email.endswith("@invalid") or not patch.email
-        return (self.name, self.email) if is_nobody else (patch.author, patch.email)
+        return (patch.author, patch.email) if has_author(patch) else (self.name, self.email)
 
     def message(self, patch: Patch) -> str:
         return signed_off(patch.message, self.name, self.email) if self.signs_off else patch.message
+
+
+def has_author(patch: Patch) -> bool:
+    """A patch that came with no real author is the user's own."""
+    return bool(patch.email) and not patch.email.endswith("@invalid")
 
 
 def signs_off(folder: Path) -> bool:

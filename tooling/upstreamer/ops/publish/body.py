@@ -1,6 +1,6 @@
 """A pull request's next title and body, from the draft and from what is there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from upstreamer.adapters.forge import block
 from upstreamer.adapters.forge.block import Stamp
@@ -32,14 +32,18 @@ def compose(workspace: Workspace, draft: Draft, pull: Pull | None, head: str) ->
     if old.block is None and unix_lines(old.theirs) == draft.subject.prose:
         old = block.parse(None)  # the prose was imported from there, and is in the block now
     revisions = continued(old.stamp.revisions, draft.revision)
-    ticked = tuple(sorted(map(_hash, draft.ticked)))
+    own = form.boxes(draft.text(workspace, (), BODY_LIMIT))
+    ticked = tuple(sorted(_hash(box) for box, is_ticked in own.items() if is_ticked))
     stamp = Stamp(head=head, title=_hash(own_title), ticked=ticked, revisions=revisions)
 
-    # A box that someone ticked on the forge stays ticked.
-    boxes = (box[3] for box in form.BOX.finditer(old.block or "") if box[2] != " ")
-    by_hand = {label for label in boxes if _hash(label) not in old.stamp.ticked}
+    # A box that someone ticked or cleared on the forge stays so.
+    by_hand = {
+        box: is_ticked
+        for box, is_ticked in form.boxes(old.block or "").items()
+        if is_ticked != (_hash(box) in old.stamp.ticked)
+    }
     room = old.room(Stamp(revisions=revisions, ticked=ticked), BODY_LIMIT) - _SLACK
-    text = replace(draft, ticked=draft.ticked | by_hand).text(workspace, old.stamp.revisions, room)
+    text = form.with_boxes(draft.text(workspace, old.stamp.revisions, room), by_hand)
     text = unix_lines(text).removeprefix(f"# {own_title}\n").lstrip("\n")
     if draft.subject.result == "unproven" and not text.startswith(_UNPROVEN):
         text = f"{_UNPROVEN}\n\n{text}"  # whatever a workspace's template does
@@ -48,7 +52,7 @@ def compose(workspace: Workspace, draft: Draft, pull: Pull | None, head: str) ->
             f"even without logs, the body is {len(body) - BODY_LIMIT} characters too long",
             "Shorten the prose, or what stands outside upstreamer's block.",
         )
-    # So does a title that someone gave it, until ours changes.
+    # A title that someone gave it stays too, until ours changes.
     title = pull.title if pull and old.stamp.title == stamp.title else own_title
     changes = {"title": title} if not pull or title != pull.title else {}
     if (old.block, old.stamp) != (text, stamp):

@@ -36,17 +36,19 @@ def steps(
 ) -> list[Step]:
     """A commit that is there is kept, so that a second run changes nothing, and a stack's pull
     requests share their commits. Of two alike, the later in `there` wins."""
-    repository = built.repository
     usable: dict[Content, Existing] = {
         each.content: each
         for each in there
         if each.is_signed or not sender.signs or each.committer != sender.email
     }
-    ours = repository.git("rev-list", "--reverse", f"{built.pin}..{built.tip}").text.split()
+    ours = outgoing.commits_of(built.repository, built.tip, [built.pin])
     found: list[Step] = []
     for patch, commit in zip([*series.below.values(), *series.patches.values()], ours, strict=True):
-        parent, tree = found[-1].commit if found else built.pin, repository.tree_of(commit)
-        author = "{} <{}>".format(*sender.author(patch))
+        parent = found[-1].commit if found else built.pin
+        _, tree, as_git_spells_it, _ = commit.content  # it trims the dot from "Jr."
+        author = (
+            as_git_spells_it if outgoing.has_author(patch) else f"{sender.name} <{sender.email}>"
+        )
         same = usable.get((str(parent), tree, author, sender.message(patch)))
         found.append(Step(patch, tree, same.id if same else None))
     return found
@@ -59,22 +61,15 @@ def make(built: Built, sender: Sender, planned: Sequence[Step]) -> str:
     return head
 
 
-def refuse_foreign(
-    built: Built, found: str, ours: Collection[str], name: str, pull: str | None
-) -> None:
+def refuse_foreign(built: Built, found: str, ours: Collection[str], take: str) -> None:
     """`found` is the branch's commit. All that is not behind one of `ours` is someone else's."""
     if lost := outgoing.commits_of(built.repository, found, ours):
         said = [
             f"{each.id[:12]} {built.repository.subject(each.id)!r} by {each.content[2]}"
             for each in lost[-5:]
         ]
-        take = (
-            f"Take them in with `upstreamer import {name} --pr {pull}`"
-            if pull
-            else "Choose another --branch"
-        )
         raise ConflictError(
-            f"the branch has commits that were not published from this series: {'; '.join(said)}",
+            f"the branch has commits that were not published from here: {'; '.join(said)}",
             f"Nothing was touched. {take}. If the series holds all of them that it should, "
             f"--supersede {found[:12]} replaces them.",
         )

@@ -13,11 +13,13 @@ from upstreamer.adapters.git.outgoing import Existing, Sender
 from upstreamer.adapters.store import published
 from upstreamer.adapters.store.conventions import conventions_of
 from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
-from upstreamer.model.errors import CheckError, InputError
+from upstreamer.model.conventions import issue_numbers
+from upstreamer.model.errors import CheckError, InputError, UpstreamerError
 from upstreamer.model.names import as_input_error, check_branch, check_repository
 from upstreamer.model.pin import COMMIT_ID
-from upstreamer.ops import checks, describe, forges, trees
+from upstreamer.ops import checks, describe, forges, sync, trees
 from upstreamer.ops.apply import refuse_unexported
 from upstreamer.ops.checks import Check, Leave
 from upstreamer.ops.context import Context
@@ -105,15 +107,14 @@ def plan(context: Context, draft: Draft, request: Request) -> Plan:
     tip = _base_tip(forge, series, built, to.base)
 
     found, there = _branches(forge, draft, built, to, tip)
+    is_history = bool(found and not to.pull and built.repository.is_ancestor(found, tip))
+    target.refuse_upstream_branch(forge, to, is_history=is_history)
+    target.refuse_shared(workspace, series, to)
     steps = commits.steps(series, built, sender, there)
     if found and not (request.supersede and found.startswith(request.supersede)):
-        stamped = block.parse(to.pull.body).stamp.head if to.pull else ""
-        ours = [*published.read(workspace, series.name).heads, stamped, tip]
-        ours += [step.commit for step in steps if step.commit]
-        link = to.pull.html_url if to.pull else None
-        commits.refuse_foreign(
-            built, found, [*filter(COMMIT_ID.fullmatch, ours)], series.name, link
-        )
+        heads, take = _own_heads(workspace, draft, to)
+        ours = [*heads, tip, *(step.commit for step in steps if step.commit)]
+        commits.refuse_foreign(built, found, [*filter(COMMIT_ID.fullmatch, ours)], take)
 
     written = body.compose(workspace, draft, to.pull, steps[-1].commit or "")
     preview = workspace.rendered / series.name / "pull-request.md"
@@ -122,11 +123,49 @@ def plan(context: Context, draft: Draft, request: Request) -> Plan:
     for each in draft.subject.stack:
         with suppress(InputError):
             own.add(forge.address.pull(each.pull_request or "")[1])
-    similar, notes = rivals.search(forge, checks.linked_issues(draft), built, own)
+    # Also the issues of other repositories, such as torch's.
+    issues = issue_numbers(series.settings.issues, draft.subject.prose, None)
+    similar, notes = rivals.search(forge, issues, built, own)
+    notes += _overtaken(context, series, to.base, tip)
     notes += _notes(draft, request, to, written)
     return Plan(
         draft, request, forge, to, built, sender, steps, found, written, preview, similar, notes
     )
+
+
+def _own_heads(workspace: Workspace, draft: Draft, to: Target) -> tuple[list[str], str]:
+    """The published commits that a push may replace, and what to do about any others."""
+    series = draft.subject.series
+    heads = list(published.read(workspace, series.name).heads)
+    if to.pull is None:
+        return heads, "Choose another --branch"
+    stamp = block.parse(to.pull.body).stamp
+    sent = {each.lines for revision in stamp.revisions[-1:] for each in revision.patches}
+    is_held = sent <= {each.lines for each in draft.revision.patches}
+    # A fresh clone has no record, and so only the series' own link to go by.
+    if stamp.head in heads or is_held or (series.settings.pull_request and not heads):
+        take = f"Take them in with `upstreamer import {series.name} --pr {to.pull.html_url}`"
+        return [*heads, stamp.head], take
+    return heads, "Another workspace published them: bring this one up to date"
+
+
+def _overtaken(context: Context, series: StoredSeries, base: str, tip: str) -> list[str]:
+    """The runs were made on the pin, and the pull request is read against the branch as it is."""
+    if tip == series.settings.pin.commit:
+        return []
+    try:
+        outcome = sync.rebased_onto(context, series, tip).outcome
+    except UpstreamerError as error:
+        return [f"whether it still fits {base} is not known: {error.message}"]
+    said = {
+        "landed": "has this change already",
+        "partly-landed": "has a part of this change already",
+        "conflict": "has moved on, and conflicts with this change",
+    }
+    if series.below:  # that may only mean that the series below it has landed
+        del said["conflict"]
+    way = f"see `upstreamer rebase {series.name} --onto {base} --check`"
+    return [f"{base} {said[outcome]}: {way}"] if outcome in said else []
 
 
 def _base_tip(forge: Forge, series: StoredSeries, built: Built, base: str) -> str:

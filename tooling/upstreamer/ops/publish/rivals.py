@@ -9,7 +9,7 @@ from upstreamer.model.errors import UpstreamerError
 from upstreamer.ops.trees import Built
 
 _MOST_TERMS = 10  # GitHub allows 30 searches a minute
-_LONGEST_TERM = 100
+_SHORTEST_TERM, _LONGEST_TERM = 4, 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def search(
 
 def _symbols(built: Built) -> list[str]:
     """The definitions that the series changes, by the innermost name that tells something."""
-    repository, found = built.repository, []
+    repository, found, plain = built.repository, [], []
     diff = repository.diff(built.base, built.tip, 0)
     entries = repository.entries(built.base, diff.paths)
     for file in diff.files:
@@ -64,7 +64,14 @@ def _symbols(built: Built) -> list[str]:
                 for index in range(first, first + removed) if removed else [max(first - 1, 0)]:
                     parts = (outline.enclosing(index) or "").split(".")
                     found += [name for name in parts if _is_telling(name)][-1:]
-    return list(dict.fromkeys(found))
+                    plain += [name for name in parts if _is_word(name)][-1:]
+    return list(dict.fromkeys(found or plain))
+
+
+def _is_word(name: str) -> bool:
+    """Searched for only where no name tells more."""
+    is_usual = name in ("forward", "backward", "main") or name.startswith("__")
+    return not is_usual and _SHORTEST_TERM <= len(name) <= _LONGEST_TERM
 
 
 def _is_telling(name: str) -> bool:

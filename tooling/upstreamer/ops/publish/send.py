@@ -9,7 +9,7 @@ from upstreamer.adapters.forge.client import RefusedError
 from upstreamer.adapters.forge.replies import Pull, Repo
 from upstreamer.adapters.store import published, tomlfile
 from upstreamer.base import files
-from upstreamer.model.errors import UnavailableError
+from upstreamer.model.errors import ConflictError, UnavailableError
 from upstreamer.model.revisions import digest
 from upstreamer.ops import forges
 from upstreamer.ops.context import Context
@@ -41,7 +41,15 @@ def send(context: Context, plan: Plan) -> Sent:
 
     fork = to.fork or _fork(context, plan)
     if plan.pushes:
-        forges.remote(plan.forge, plan.built.repository, fork).push(head, to.branch, plan.found)
+        remote = forges.remote(plan.forge, plan.built.repository, fork)
+        # The plan does not see a fork that has another name, though an earlier run pushed there.
+        found = plan.found if to.fork else remote.fetch(f"refs/heads/{to.branch}")
+        if not to.fork and found not in (None, *record.heads):
+            raise ConflictError(
+                f"your fork {fork.full_name} has a branch {to.branch}, which was left alone",
+                f"Run the command again with --fork {fork.full_name}, to see what is there.",
+            )
+        remote.push(head, to.branch, found)
     pull, written, notes = _write(context, plan, fork, head)
 
     if plan.actions or record.pull is None or record.pull.url != pull.html_url:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from upstreamer.adapters.forge.api import Forge
 from upstreamer.adapters.forge.replies import Pull, Repo
-from upstreamer.adapters.store.series import StoredSeries
+from upstreamer.adapters.store.series import StoredSeries, load_settings
+from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.model.errors import CheckError, InputError
 
 
@@ -58,6 +59,37 @@ def find(
             "A pull request cannot change its branch. Close it first, or leave the option out.",
         )
     return Target(head.repo, head.branch, pull.base.ref, pull)
+
+
+def refuse_upstream_branch(forge: Forge, to: Target, *, is_history: bool) -> None:
+    """One who may write to the upstream can push there, but to no branch that others build on."""
+    upstream = forge.upstream
+    is_upstream = to.fork is not None and to.fork.full_name == upstream.full_name
+    if is_upstream and (is_history or to.branch in (to.base, upstream.default_branch)):
+        raise InputError(
+            f"{to.branch} is a branch of {upstream.full_name} itself, and a push would replace it",
+            "--branch names the branch to push; --base names the one to merge into.",
+        )
+
+
+def refuse_shared(workspace: Workspace, series: StoredSeries, to: Target) -> None:
+    """Two series with one pull request would replace each other's commits."""
+    if to.pull is None:
+        return
+    for name in workspace.series_names():
+        try:
+            other = load_settings(workspace, name)
+        except InputError:
+            continue
+        links = [to.pull.html_url]
+        links += [str(to.pull.number)] * name.startswith(f"{series.upstream_name}/")
+        is_linked = str(other.pull_request).removeprefix("#") in links
+        if is_linked and name != series.name and other.state == "active":
+            raise InputError(
+                f"{to.pull.html_url} is the pull request of {name}",
+                "Remove `pull_request` from the series that is not its own, or give another "
+                "--branch.",
+            )
 
 
 def _fork(forge: Forge, named: str | None) -> Repo | None:
