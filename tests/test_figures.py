@@ -29,6 +29,12 @@ def test_figures_are_compared_and_shown(ws):
     assert "| `1.0` | `1.002` | equal, within 1% | met: `6 values, at most 0.002" in description
 
 
+def test_a_figure_that_captures_a_path_does_not_publish_it(ws):
+    figure = [{"name": "saved", "pattern": r"saved: (\S+)"}]
+    ws.validate("print('saved: /data/team/step-1')", ranks=1, role="guard", figure=figure)
+    assert "| `saved` | `.../step-1` |" in ws.description()
+
+
 def test_a_figure_that_moves_is_a_regression_and_a_missing_one_proves_nothing(ws):
     ws.add_validation(TRAIN, name="moved", role="guard", figure=[{"name": "grad_norm"}])
     ws.add_validation(TRAIN, name="missing", role="guard", figure=[{"name": "memory"}])

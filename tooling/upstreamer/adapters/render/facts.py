@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from upstreamer.adapters.hardware import counted
 from upstreamer.adapters.launch.tokens import without_tokens
@@ -126,8 +126,14 @@ def gather(
             )
             for each in cases.worst_first(judgement.tests)
         ],
-        figures=judgement.figures,
+        figures=[_figure(each, places) for each in judgement.figures],
     )
+
+
+def _figure(figure: Measured, places: Mapping[str, str]) -> Measured:
+    """A figure's own pattern can capture any text of a log."""
+    before, after = (each and public(each, places) for each in (figure.before, figure.after))
+    return replace(figure, before=before, after=after, detail=public(figure.detail, places))
 
 
 def _side(
