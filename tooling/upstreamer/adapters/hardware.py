@@ -1,122 +1,20 @@
 """What this machine has. Found without torch, so that a skipped validation installs nothing."""
 
-import json
-import os
-import platform
-import re
-import shutil
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable
 
-from upstreamer.base import process
+from upstreamer.harness import devices
+from upstreamer.harness.devices import accelerators
 from upstreamer.model.evidence import Hardware
-from upstreamer.model.series import Device
 
-DEVICE_NAMES: dict[Device, str] = {"cpu": "CPU", "cuda": "CUDA device", "neuron": "Neuron core"}
-VISIBLE_GPUS, VISIBLE_CORES = "CUDA_VISIBLE_DEVICES", "NEURON_RT_VISIBLE_CORES"
-_NEURON_DRIVER = Path("/sys/module/neuron/version")
+__all__ = ["UNKNOWN", "accelerators", "counted", "describe"]
 
-
-@dataclass(frozen=True)
-class Accelerator:
-    id: str  # as the variable that makes it visible names it
-    model: str
-    driver: str
+UNKNOWN = Hardware(system="unknown", cpu="unknown", cores=0)  # of a job that reached no node
 
 
 def describe() -> Hardware:
-    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M)
-    return Hardware(
-        system=f"{platform.system()} {platform.machine()}",
-        cpu=" ".join(model[1].split()) if model else platform.machine(),
-        cores=len(os.sched_getaffinity(0)),
-    )
-
-
-def accelerators(device: Device, env: Mapping[str, str]) -> list[Accelerator]:
-    """Those that a rank could take, where `env` adds to our environment."""
-    env = {**os.environ, **env}
-    if device == "cuda":
-        return _gpus(env.get(VISIBLE_GPUS))
-    return _neuron_cores(env.get(VISIBLE_CORES)) if device == "neuron" else []
-
-
-def binding(
-    device: Device, given: Sequence[Accelerator], processes: int
-) -> tuple[dict[str, str], list[dict[str, str]]]:
-    """The variables for all processes, and for each, that confine them to these devices.
-
-    Every rank sees all of the GPUs, since programs call `set_device(LOCAL_RANK)`. On the CPU it
-    sees none, which makes sure that what is recorded as a CPU run is one.
-    """
-    ids = [each.id for each in given]
-    if device != "neuron":
-        return {VISIBLE_GPUS: ",".join(ids)}, [{}] * processes
-    own = [{VISIBLE_CORES: each} for each in ids] if processes > 1 else [{}]
-    return {VISIBLE_CORES: ",".join(ids)}, own
+    return Hardware(**devices.machine())
 
 
 def counted(names: Iterable[str]) -> str:
     return ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
-
-
-def shortage(device: Device, needed: int, found: int, finder: str = "the machine has") -> str:
-    return f"needs {needed} {DEVICE_NAMES[device]}{'s' * (needed > 1)}; {finder} {found or 'none'}"
-
-
-def why_too_few(device: Device, needed: int, env: Mapping[str, str]) -> str:
-    usable = accelerators(device, env)
-    every = _gpus(None) if device == "cuda" else _neuron_cores(None)
-    if len(every) <= len(usable):
-        return shortage(device, needed, len(usable))
-    variable = VISIBLE_GPUS if device == "cuda" else VISIBLE_CORES
-    return shortage(
-        device, needed, len(usable), f"of the machine's {len(every)}, {variable} leaves"
-    )
-
-
-def _ask(*command: str) -> str:
-    if shutil.which(command[0]) is None:
-        return ""
-    finished = process.run(command)
-    return finished.text if finished.code == 0 else ""
-
-
-def _gpus(visible: str | None) -> list[Accelerator]:
-    listing = _ask("nvidia-smi", "--query-gpu=name,driver_version,uuid", "--format=csv,noheader")
-    rows = [[*map(str.strip, line.split(",")), "", ""] for line in listing.splitlines()]
-    if visible is None:
-        return [Accelerator(str(index), row[0], row[1]) for index, row in enumerate(rows)]
-    found: list[Accelerator] = []
-    for entry in map(str.strip, visible.split(",")):
-        if entry.isdecimal():
-            named = rows[int(entry) :][:1]
-        elif entry.startswith("MIG-"):  # a slice of some GPU, which this listing leaves out
-            named = rows[:1]
-        else:
-            named = [row for row in rows if entry.startswith("GPU-") and row[2].startswith(entry)]
-        if len(named) != 1:
-            break  # CUDA stops reading the list at the first entry that names no device
-        if any(each.id == entry for each in found):
-            return []  # and refuses one that names a device twice
-        found.append(Accelerator(entry, named[0][0], named[0][1]))
-    return found
-
-
-def _neuron_cores(visible: str | None) -> list[Accelerator]:
-    try:
-        models = [
-            DEVICE_NAMES["neuron"] + (f" ({kind})" if (kind := each.get("instance_type")) else "")
-            for each in json.loads(_ask("neuron-ls", "--json-output"))
-            for _ in range(int(each["nc_count"]))
-        ]
-        every = range(len(models))
-        ends = [list(map(int, part.split("-"))) for part in visible.split(",")] if visible else []
-        chosen = [core for each in ends for core in every[each[0] : each[-1] + 1]]
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return []
-    driver = _NEURON_DRIVER.read_text().strip() if _NEURON_DRIVER.is_file() else ""
-    cores = dict.fromkeys(chosen if visible else every)
-    return [Accelerator(str(core), models[core], driver) for core in cores]

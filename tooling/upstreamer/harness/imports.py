@@ -21,13 +21,15 @@ class ImportWatch:
         self._workspace = job["workspace"]
         # A workspace can hold a virtual environment, or lie inside one.
         folders = map(os.path.realpath, (sys.prefix, sys.base_prefix, *job["not_helpers"]))
-        self._not_helpers = [each for each in folders if is_within(each, self._workspace)]
+        roots = (self._workspace, job["original"])
+        self._not_helpers = [each for each in folders if any(is_within(each, r) for r in roots)]
         # The program's folders may be links that lead out of the workspace.
         parents = {parent for each in ["", *job["named"]] for parent in PurePath(each, "_").parents}
         self._folders = [
             (os.path.realpath(self._workspace / parent), str(parent))
             for parent in sorted(parents, key=lambda each: len(each.parts))
         ]
+        self._folders.append((job["original"], "."))  # which a copy's program may reach into
         self._reported: set[tuple[object, ...]] = set()
 
     def install(self) -> None:
@@ -107,10 +109,18 @@ class ImportWatch:
         for candidate in (path, os.path.realpath(path)):
             for folder, name in self._folders:
                 if is_within(candidate, folder):
-                    if any(is_within(candidate, each) for each in self._not_helpers):
+                    if self._is_excluded(candidate):
                         return None
                     return os.path.normpath(os.path.join(name, os.path.relpath(candidate, folder)))
         return None
+
+    def _is_excluded(self, path: str) -> bool:
+        """A copy of the workspace may itself lie in a folder that holds no helpers."""
+        inside = is_within(path, self._workspace)
+        return any(
+            is_within(path, each) and (not inside or is_within(each, self._workspace))
+            for each in self._not_helpers
+        )
 
     def _once(self, event: str, **fields: object) -> None:
         if (key := (event, *fields.values())) not in self._reported:

@@ -1,17 +1,15 @@
 """Follows one launch until it is over, and collects the evidence before anything is killed."""
 
-import json
-import signal
 import time
 from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from typing import Any
 
-from . import protocol, reaper, stacks, waits
+from . import stacks, waits
+from .nodes import Nodes
 from .output import Output
-from .parents import LaunchError, Parents
-from .protocol import DEADLOCK, STALLED, TIMEOUT, Events, Launch, process_file
-from .pulse import STACK_SIGNAL
+from .parents import LaunchError
+from .protocol import DEADLOCK, STALLED, TIMEOUT, Launch
 from .records import Activity, read_activity
 from .roster import Roster
 
@@ -28,11 +26,11 @@ class TooWarmError(Exception):
 
 class Monitor:
     def __init__(
-        self, launch: Launch, parents: Parents, output: Output, show: Callable[[object], None]
+        self, launch: Launch, nodes: Nodes, output: Output, show: Callable[[object], None]
     ) -> None:
-        self._launch, self._job, self._folder = launch, launch["job"], launch["folder"]
-        self._parents, self._output, self._show = parents, output, show
-        self._events = Events(self._folder)
+        self._launch, self._job = launch, launch["job"]
+        self._nodes, self._output, self._show = nodes, output, show
+        self._steps: dict[str, int] = {}
         self.roster = Roster(self._job)
         self._pulses: dict[int, dict[str, Any]] = {}
         self._suspected: object = None
@@ -41,8 +39,10 @@ class Monitor:
         return time.monotonic() - self._launch["started"]
 
     def _listen(self, wait: float) -> None:
-        self._output.read(wait)
-        for event in self._events.read_new():
+        news = self._nodes.each("listen", wait=wait, taken=self._steps)
+        self._steps = {name: size for each in news for name, size in each["steps"].items()}
+        self._output.add(piece for each in news for piece in each["output"])
+        for event in (event for each in news for event in each["events"]):
             if event["event"] == "too-warm":
                 raise TooWarmError(event["why"])
             if event["rank"] is None:  # the store, or torchrun
@@ -62,8 +62,8 @@ class Monitor:
             if (now := self._now()) - looked_at < _LOOK_SECONDS:
                 continue
             looked_at = now
-            self._parents.check()
-            self._read_pulses()
+            self._nodes.each("check")
+            self._pulses.update(self._nodes.read("pulse", roster.watched))
             self._show(self._progress())
             counts = [each["finished"] for each in self._pulses.values()], len(roster.events)
             imports = [each["imports"] for each in self._pulses.values()]
@@ -83,18 +83,6 @@ class Monitor:
                 if self._is_deadlocked():
                     return None if roster.doomed_at is not None else DEADLOCK
                 quiet_since = self._now()
-
-    def _read_pulses(self) -> None:
-        for pid in self.roster.watched:
-            if pulse := self._read("pulse", pid):
-                self._pulses[pid] = pulse
-
-    def _read(self, kind: str, pid: int) -> Any:
-        try:
-            with open(process_file(self._folder, kind, pid), "rb") as file:
-                return json.load(file)
-        except (OSError, ValueError):
-            return None
 
     def _progress(self) -> list[dict[str, object]]:
         roster, speakers = self.roster, self.roster.speakers()
@@ -116,7 +104,8 @@ class Monitor:
             return self.roster.speakers(), self.roster.running
         inner, world = self.roster.inner()
         # A rank that has not joined may be on its way.
-        ended = [rank for rank, pid in inner.items() if not reaper.is_alive(pid)]
+        alive = self._nodes.alive(inner.values())
+        ended = [rank for rank, pid in inner.items() if pid not in alive]
         return inner, [rank for rank in range(world) if rank not in ended]
 
     def _is_deadlocked(self) -> bool:
@@ -136,19 +125,20 @@ class Monitor:
         self, cast: dict[int, int], running: Collection[int], wait: float
     ) -> dict[int, Activity]:
         """What each rank is doing, or was when it ended."""
-        asked = {pid for rank, pid in cast.items() if rank in running and reaper.is_alive(pid)}
-        protocol.grow(question := protocol.question_file(self._folder))
-        number, silent = protocol.size_of(question), asked & self.roster.watched
+        nodes = self._nodes
+        asked = nodes.alive([pid for rank, pid in cast.items() if rank in running])
+        number, silent = nodes.each("ask")[0], asked & self.roster.watched
         deadline = self._now() + wait + 0.03 * len(asked)
         while silent and self._now() < deadline:
             self._listen(0.03)
-            states = {pid: self._read("state", pid) or {} for pid in silent if reaper.is_alive(pid)}
-            silent = {pid for pid, state in states.items() if state.get("question") != number}
+            states = nodes.read("state", silent := nodes.alive(silent))
+            silent = {pid for pid in silent if states.get(pid, {}).get("question") != number}
         found = {}
+        states, failures = (nodes.read(kind, cast.values()) for kind in ("state", "failure"))
         for rank, pid in cast.items():
-            state = self._read("state", pid)
+            state = states.get(pid)
             if not state or state["question"] not in (0, number):  # its last word, or its answer
-                state = self._read("failure", pid)
+                state = failures.get(pid)
             if pid in silent:
                 found[rank] = Activity(answered=False)
             elif state:
@@ -165,12 +155,11 @@ class Monitor:
             pids = {pid: pid for pid in [*speakers.values(), *inner.values()]}
             found = self._ask(pids, pids, 1.2)
         self._listen(0)
-        alive = {pid for pid in inner.values() if reaper.is_alive(pid)}
-        reaper.send(self._parents.launched(), signal.SIGSTOP)
-        self._output.read(0)
+        alive = self._nodes.alive(inner.values())
+        self._output.add(self._nodes.joined("freeze"))
         found = self._with_stacks(found)
-        reaper.kill_all(self._parents.launched)
-        self._parents.check()
+        self._nodes.each("kill")
+        self._nodes.each("check")
 
         ranks = []
         for rank in roster.ranks:
@@ -193,15 +182,10 @@ class Monitor:
         }
 
     def _with_stacks(self, found: dict[int, Activity]) -> dict[int, Activity]:
-        """A process that holds the GIL cannot answer, but faulthandler can still say where."""
         silent = [pid for pid, activity in found.items() if not activity.answered]
-        reaper.send(silent, STACK_SIGNAL)
-        reaper.send(silent, signal.SIGCONT)
-        time.sleep(0.2 if silent else 0)
         roots = [self._launch["side"]["tree"], self._job["workspace"]]
-        for pid in silent:
-            with open(process_file(self._folder, "stack", pid), errors="replace") as file:
-                frames = stacks.from_faulthandler(file.read())
+        for pid, dump in self._nodes.joined("stacks", pids=silent):
+            frames = stacks.from_faulthandler(dump)
             line, stack = stacks.line_of(frames, roots), stacks.text_of(frames)
             found[pid] = Activity(answered=False, line=line, stack=stack)
         return found

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from . import reaper, seeds, variables
-from .protocol import BOOT, Job, Launch, processes
+from .protocol import BOOT, Job, Launch, own_processes, processes
 
 
 class LaunchError(Exception):
@@ -88,17 +88,26 @@ class Parents:
             parent.answer()
 
     def describe(self) -> Any:
+        job = self._job
         return self._parents[0].ask(
-            "describe", device=self._job["device"], ranks=self._job["ranks"]
+            "describe", device=job["device"], ranks=job["layout"][job["node"]]
         )
 
-    def start(self, launch: Launch) -> None:
-        folder, once, fresh = launch["folder"], self._job["once"], self.launcher == "torchrun"
-        port = None if once else self._parents[0].ask("store", folder=folder, then_torchrun=fresh)
-        if fresh and not once:
+    def host_store(self, launch: Launch) -> int | None:
+        """Returns its port. Under torchrun, this also starts the node's ranks."""
+        if self._job["once"]:
+            return None
+        fresh = self.launcher == "torchrun"
+        return int(self._parents[0].ask("store", folder=launch["folder"], then_torchrun=fresh))
+
+    def start(self, launch: Launch, port: int | None) -> None:
+        folder, fresh = launch["folder"], self.launcher == "torchrun"
+        if fresh and port is not None:
+            if self._job["node"] > 0:
+                self._parents[0].ask("join", folder=folder, port=port)
             return
         asked = []
-        for rank in processes(self._job):
+        for rank in own_processes(self._job):
             asked.append(self._parents[seeds.parent_of(launch["seed"], rank) % len(self._parents)])
             asked[-1].send("rank", folder=folder, number=rank, port=port, fresh=fresh)
         for parent in asked:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 BOOT = os.path.join(os.path.dirname(os.path.realpath(__file__)), "boot.py")
 ABSENT = ""  # in place of the hash of a helper that a script looked for in vain
 LOOPBACK = "127.0.0.1"
+REPORTS, PROGRESS = "reports.jsonl", "progress.json"  # in the folder of a job on a cluster
 # `fails_with` is matched against these, so they hold no word that an error might.
 DEADLOCK, STALLED, TIMEOUT = "deadlock", "stalled for {:g} s", "timeout after {:g} s"
 
@@ -41,23 +42,37 @@ class Job(TypedDict):
     packages: list[str]  # import names that must come from the side's tree
     workspace: str
     not_helpers: list[str]  # folders whose files are no helpers, even inside the workspace
-    folder: str
+    original: str  # the user's workspace, of which `workspace` may be a copy
+    folder: str  # which all nodes see
     sides: list[SideJob]
+    layout: list[int]  # how many of the ranks each node has
+    master: str  # the address of the rendezvous
+    # Each node has its own of these, as of the devices in `env` and `rank_env`.
+    node: int
+    address: str
+    scratch: str  # for pipes, and for files that must be seen at once
 
 
 class Launch(TypedDict):
     """One start of a side's ranks. It takes several to run all tests, if one of them hangs."""
 
+    id: str
     job: Job
     side: SideJob
     seed: int
-    folder: str
-    started: float  # on the monotonic clock
+    folder: str  # on this node
+    started: float  # on this node's monotonic clock
     leave_out: list[str]  # tests that an earlier launch ran
 
 
 def processes(job: Job) -> range:
     return range(1 if job["once"] else job["ranks"])
+
+
+def own_processes(job: Job) -> range:
+    """Those on this node."""
+    first = sum(job["layout"][: job["node"]])
+    return processes(job)[first : first + job["layout"][job["node"]]]
 
 
 def read_launch(folder: str) -> Launch:

@@ -6,8 +6,8 @@ are `main` below, which runs the rank as a child, reports how that ended, and su
 
 import os
 
-from . import rank, variables
-from .protocol import BOOT, LOOPBACK, Events, Launch, read_launch
+from . import rank
+from .protocol import BOOT, Events, Launch, read_launch
 
 
 def run(launch: Launch, port: int) -> None:
@@ -15,13 +15,16 @@ def run(launch: Launch, port: int) -> None:
 
     for name in [name for name in os.environ if name.startswith("PET_")]:  # its options
         del os.environ[name]
+    job = launch["job"]
     torchrun(
         [
-            f"--nproc-per-node={launch['job']['ranks']}",
-            f"--master-addr={LOOPBACK}",
-            f"--local-addr={LOOPBACK}",
+            f"--nnodes={len(job['layout'])}",
+            f"--node-rank={job['node']}",
+            f"--nproc-per-node={job['layout'][job['node']]}",
+            f"--master-addr={job['master']}",
+            f"--local-addr={job['address']}",
             f"--master-port={port}",
-            f"--rdzv-id={variables.run_id(launch)}",
+            f"--rdzv-id={launch['id']}",
             f"--log-dir={os.path.join(launch['folder'], 'torchrun')}",
             "--max-restarts=0",
             *(BOOT, "torchrun", launch["folder"]),

@@ -3,14 +3,15 @@
 import os
 
 from . import seeds
-from .protocol import LOOPBACK, Job, Launch
+from .protocol import Job, Launch, own_processes
 
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_INTERFACES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
 def caches(job: Job) -> str:
     """One folder, since torch may read its name when it is imported. Each side finds it empty."""
-    return os.path.join(job["folder"], "caches")
+    return os.path.join(job["scratch"], "caches")
 
 
 def before_torch(job: Job) -> dict[str, str]:
@@ -21,8 +22,7 @@ def before_torch(job: Job) -> dict[str, str]:
     return {
         **defaults,
         **os.environ,
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
+        **dict.fromkeys(() if job["layout"][1:] else _INTERFACES, "lo"),
         "PYTHONUNBUFFERED": "1",
         **job["env"],
         **{name: os.path.join(caches(job), name.lower()) for name in CACHES},
@@ -30,26 +30,25 @@ def before_torch(job: Job) -> dict[str, str]:
 
 
 def as_torchrun(launch: Launch, rank: int, port: int) -> dict[str, str]:
-    size = str(launch["job"]["ranks"])
+    job = launch["job"]
+    own = own_processes(job)
     return {
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), size),
-        "GROUP_RANK": "0",
-        "GROUP_WORLD_SIZE": "1",
+        **dict.fromkeys(("RANK", "ROLE_RANK"), str(rank)),
+        **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), str(job["ranks"])),
+        "LOCAL_RANK": str(own.index(rank)),
+        "LOCAL_WORLD_SIZE": str(len(own)),
+        "GROUP_RANK": str(job["node"]),
+        "GROUP_WORLD_SIZE": str(len(job["layout"])),
         "ROLE_NAME": "default",
-        "MASTER_ADDR": LOOPBACK,
+        "MASTER_ADDR": job["master"],
         "MASTER_PORT": str(port),
         "TORCHELASTIC_RESTART_COUNT": "0",
         "TORCHELASTIC_MAX_RESTARTS": "0",
-        "TORCHELASTIC_RUN_ID": run_id(launch),
+        "TORCHELASTIC_RUN_ID": launch["id"],
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
         "TORCHELASTIC_ERROR_FILE": os.path.join(launch["folder"], f"error-{rank}.json"),
     }
-
-
-def run_id(launch: Launch) -> str:
-    return f"{seeds.derive(launch['folder']):08x}"
 
 
 def of_rank(launch: Launch, rank: int) -> dict[str, str]:

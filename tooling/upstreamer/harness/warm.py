@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any
 
 from . import forked, rank, reaper, torchrun, variables
-from .protocol import LOOPBACK, Events, Launch, read_launch
+from .protocol import Events, Launch, read_launch
 
 
 def main(supervisor: str, descriptor: str, *preload: str) -> None:
@@ -85,14 +85,19 @@ class Parent:
     def store(self, folder: str, then_torchrun: bool) -> int:
         """Host the rendezvous store, as torchrun's agent does, and return its port.
 
-        Given a socket, it listens on loopback alone, and no other program can take the port.
+        Given a socket, it listens on one address alone, and no other program can take the port.
         """
         launch = read_launch(folder)
-        with socket.create_server((LOOPBACK, 0), backlog=4096) as listener:
+        with socket.create_server((launch["job"]["master"], 0), backlog=4096) as listener:
             port: int = listener.getsockname()[1]
             pid = self._fork(partial(_host, launch, listener, port, then_torchrun))
         self._children[pid] = Events(folder)
         return port
+
+    def join(self, folder: str, port: int) -> None:
+        """Run torchrun on a node that does not host the store."""
+        pid = self._fork(partial(_stay, read_launch(folder), port, then_torchrun=True))
+        self._children[pid] = Events(folder)
 
     def rank(self, folder: str, number: int, port: int | None, fresh: bool) -> None:
         launch = read_launch(folder)
@@ -133,13 +138,17 @@ def _host(launch: Launch, listener: socket.socket, port: int, then_torchrun: boo
 
     # `multi_tenant` makes torchrun use this server, where its own would listen on every address.
     _store = TCPStore(
-        LOOPBACK,
+        launch["job"]["master"],
         port,
         is_master=True,
         wait_for_workers=False,
         multi_tenant=True,
         master_listen_fd=listener.detach(),
     )
+    _stay(launch, port, then_torchrun)
+
+
+def _stay(launch: Launch, port: int, then_torchrun: bool) -> None:
     if then_torchrun:
         torchrun.run(launch, port)
     while True:

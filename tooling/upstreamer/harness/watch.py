@@ -9,11 +9,11 @@ import time
 import traceback
 from typing import Any
 
-from . import failures, hooks, seeds
+from . import failures, hooks, seeds, steps
 from .comms import Comms
 from .frameworks import PytestWatch, UnittestWatch
 from .imports import ImportWatch
-from .protocol import Events, Launch, grow, processes, read_launch, size_of
+from .protocol import Events, Launch, grow, own_processes, processes, read_launch, size_of
 from .pulse import Pulse
 from .records import END_OF_TEST, Operation
 
@@ -63,7 +63,8 @@ class Watch:
 
     def _bind(self, torch: Any) -> None:
         """When the program starts CUDA, and not before: a run that never does is no GPU run."""
-        torch.cuda._lazy_call(lambda: torch._C._cuda_setDevice(self._rank))
+        index = own_processes(self._job).index(self._rank)
+        torch.cuda._lazy_call(lambda: torch._C._cuda_setDevice(index))
 
     def _joined(self, member: int, world: int) -> None:
         self._pulse.start()  # a forked child has none yet
@@ -75,21 +76,21 @@ class Watch:
         comms.groups["tests"] = tuple(ranks)
         count = comms.issued["tests"] = comms.issued.get("tests", 0) + 1
         self.events.add("test-end")
-        stop = os.path.join(folder, f"stop-after-{count}")
+        stop = steps.file(folder, steps.STOP, count)
         if stops:
             grow(stop)
-        grow(os.path.join(folder, f"tests-{self._rank}"))
+        grow(steps.file(folder, steps.ENDED, self._rank))
         pause = 0.001
         with comms.waiting_for(Operation("tests", END_OF_TEST, count, comms.now())):
             for rank in ranks:
-                ended, done = (os.path.join(folder, f"{each}-{rank}") for each in ("tests", "done"))
+                ended, done = (steps.file(folder, each, rank) for each in (steps.ENDED, steps.DONE))
                 while size_of(ended) < count and not size_of(done):
                     time.sleep(pause := min(0.05, pause * 1.5))
         return size_of(stop) > 0
 
     def _end_tests(self) -> None:
         """A rank that collected more tests than this one must not wait for it."""
-        grow(os.path.join(self._launch["folder"], f"done-{self._rank}"))
+        grow(steps.file(self._launch["folder"], steps.DONE, self._rank))
 
     def _formatting(self, call: Any, *args: Any, **kwargs: Any) -> None:
         """`traceback` and `logging` print a caught exception this way."""

@@ -21,6 +21,7 @@ from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.store.evidence import EvidenceStore, new_run_id
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
+from upstreamer.harness import devices
 from upstreamer.harness.protocol import ABSENT
 from upstreamer.harness.seeds import FAMILY
 from upstreamer.model import overrides
@@ -107,7 +108,7 @@ class Recorder:
         validation = plan.validation
         device, ranks = validation.device, validation.ranks
         if device != "cpu" and len(plan.devices) < ranks:
-            return replace(run, skipped=hardware.why_too_few(device, ranks, validation.env))
+            return replace(run, skipped=devices.why_too_few(device, ranks, validation.env))
         try:
             tree_ids = self.sides() if self.sides else self._own_sides()
         except ConflictError as error:
@@ -195,7 +196,7 @@ class Recorder:
             models = host.accelerators  # what torch can use decides, not what the driver lists
             if len(models) < (needed := plan.validation.ranks):
                 finder = f"torch {host.versions['torch']} can use"
-                run = replace(run, skipped=hardware.shortage("cuda", needed, len(models), finder))
+                run = replace(run, skipped=devices.shortage("cuda", needed, len(models), finder))
         return replace(
             run,
             hardware=replace(run.hardware, accelerators=tuple(models)),

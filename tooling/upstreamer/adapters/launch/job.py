@@ -7,15 +7,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from upstreamer.adapters import hardware
 from upstreamer.adapters.git.repository import Repository
-from upstreamer.adapters.hardware import Accelerator
 from upstreamer.adapters.interpreters import Interpreter
 from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.store.cache import Cache
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
-from upstreamer.harness.protocol import BOOT, Job, SideJob
+from upstreamer.harness import devices
+from upstreamer.harness.protocol import BOOT, LOOPBACK, Job, SideJob
 from upstreamer.model import declared, packages
 from upstreamer.model.series import Launcher, Validation
 
@@ -32,7 +31,7 @@ class Plan:
     validation: Validation
     launcher: Launcher
     seeds: Sequence[int]
-    devices: Sequence[Accelerator]
+    devices: Sequence[devices.Accelerator]
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def prepare(
         (folder / "pytest.ini").write_text("[pytest]\n")
         # Uncaptured, so that a test that hangs has a log, and its output is a sign of life.
         argv = ["--capture=no", "-o", f"cache_dir={folder / 'caches' / 'pytest'}", *argv]
-    shared, own = hardware.binding(
+    shared, own = devices.binding(
         validation.device, plan.devices, 1 if validation.once else validation.ranks
     )
     job = Job(
@@ -99,8 +98,14 @@ def prepare(
         workspace=str(workspace.root),
         # torch writes modules to the temporary folder, and imports them.
         not_helpers=[str(workspace.state), str(cache.root), _OUR_PACKAGE, tempfile.gettempdir()],
+        original=str(workspace.root),
         folder=str(folder),
         sides=sides,
+        layout=[validation.ranks],
+        master=LOOPBACK,
+        node=0,
+        address=LOOPBACK,
+        scratch=str(folder),
     )
     absent = {name: either - own for name, own in offered.items()}
     return Prepared(job, trees, absent)

@@ -9,20 +9,13 @@ import msgspec
 
 from upstreamer.adapters.interpreters import Interpreter
 from upstreamer.adapters.launch.reports import Failure, Report
-from upstreamer.adapters.launch.tokens import without_tokens
+from upstreamer.adapters.launch.tokens import inherited
 from upstreamer.base import process
 from upstreamer.harness import reaper
 from upstreamer.harness.protocol import BOOT, Job
 from upstreamer.model.wording import describe_exit
 
 _MARKER = "UPSTREAMER_JOB"
-_WITHHELD = (
-    "PYTHONOPTIMIZE",  # it would remove the script's assertions
-    "PYTHONINSPECT",
-    "PYTEST_ADDOPTS",  # it could leave tests out, and the evidence would not say so
-    "PYTEST_CURRENT_TEST",
-    "UPSTREAMER_WATCH",
-)
 
 
 def launch(job: Job, python: Interpreter, on_report: Callable[[Report], None]) -> str:
@@ -52,9 +45,4 @@ def launch(job: Job, python: Interpreter, on_report: Callable[[Report], None]) -
 
 
 def _environment(python: Interpreter) -> dict[str, str]:
-    env = without_tokens({key: value for key, value in os.environ.items() if key not in _WITHHELD})
-    env[_MARKER] = uuid.uuid4().hex
-    env["PATH"] = python.search_path
-    if inherited := env.get("PYTHONPATH"):  # the ranks work in another folder
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, inherited.split(os.pathsep)))
-    return env
+    return {**inherited(), _MARKER: uuid.uuid4().hex, "PATH": python.search_path}
