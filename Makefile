@@ -10,7 +10,7 @@ TOOLS := $(VENV)/tools
 GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
 	crossing export formats killed landed pins rebase round_trip stacks)
 
-.PHONY: run test test-browser test-forge test-gits test-slow examples docs lint format setup
+.PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples docs lint format setup
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status
 
 run: $(READY)
@@ -32,6 +32,9 @@ test-forge: $(READY) $(TOOLS)/gitea/bin/gitea $(TOOLS)/api.github.com.json
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+test-slurm: $(READY)
+	$(PYTEST) -m slurm -rs
 
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import cluster
 from support import Index, Upstream, Workspace, lib
 
 pytest_plugins = ["forges.fixtures"]
@@ -91,3 +92,23 @@ def one(empty, up):
     """A workspace whose series toy/fix changes `second` in that upstream."""
     empty.start(up, (lib(second="fixed(value)"), "Mend the second function"))
     return empty
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    if why := cluster.why_not():
+        (pytest.fail if os.environ.get("UPSTREAMER_REQUIRE_SLURM") else pytest.skip)(why)
+    started = cluster.Cluster()
+    try:
+        started.start()
+        yield started
+    finally:
+        started.stop()
+
+
+@pytest.fixture
+def slurm(_cluster, sealed, monkeypatch):
+    """A two-node Slurm, which its commands on PATH reach."""
+    monkeypatch.setenv("PATH", f"{_cluster.bin}:{os.environ['PATH']}")
+    yield _cluster
+    _cluster.drain()

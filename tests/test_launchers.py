@@ -1,15 +1,35 @@
-"""The contract: forked ranks and torchrun's give the same verdicts and the same causes."""
+"""The contract: forked ranks and torchrun's give the same verdicts and the same causes,
+on one machine and across two nodes."""
 
 import pytest
 
+from cluster import add_profile
 from faults import misjudged, run_faults
 from support import GLOO, blamed, write
 
 LAUNCHERS = ("fork", "torchrun")
-slow = pytest.mark.slow
+ACROSS = pytest.param("two nodes", marks=pytest.mark.slurm)
+slow = pytest.mark.parametrize(
+    "on", [pytest.param("here", marks=pytest.mark.slow), ACROSS], indirect=True
+)
 
 
-def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):
+@pytest.fixture
+def on(request, ws):
+    """Gives the options that run a validation there, with so many ranks on each node."""
+
+    def options(ranks_per_node):
+        if request.param == "here":
+            return ()
+        request.getfixturevalue("slurm")
+        add_profile(ws, ranks_per_node=ranks_per_node)
+        return "--on", "two"
+
+    return options
+
+
+@pytest.mark.parametrize("on", ["here", ACROSS], indirect=True)
+def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws, on):
     body = """
         print(WARM)
         if RANK == 1 and not toy.FIXED:
@@ -18,8 +38,9 @@ def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):
         dist.destroy_process_group()
     """
     ws.add_validation(body, prelude=f"WARM = 'torch' in sys.modules\n{GLOO}")
+    options = on(1)
     for launcher in LAUNCHERS:
-        validation = ws.ok("validate", "--launcher", launcher).validation
+        validation = ws.ok("validate", "--launcher", launcher, *options).validation
         assert blamed(validation["before"]) == ("exception", [1], "ValueError: the bug")
         with open(validation["after"]["logs"][0]) as log:
             assert log.read().endswith(f"{launcher == 'fork'}\n")
@@ -28,10 +49,10 @@ def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws):
 
 @slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_each_way_of_ending_has_the_same_cause(ws, launcher, monkeypatch):
+def test_each_way_of_ending_has_the_same_cause(ws, launcher, on, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED")
     names = ["segfault", "early_exit", "smaller", "skipped", "missing_send", "caught", "gil"]
-    assert misjudged(run_faults(ws, names, "--launcher", launcher, seed=1, stall=6)) == {}
+    assert misjudged(run_faults(ws, names, "--launcher", launcher, *on(2), seed=1, stall=6)) == {}
 
 
 PROGRAMS = {
@@ -53,12 +74,13 @@ VERDICTS = {
 @slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_verdicts_are_the_same(ws, program, launcher):
+def test_verdicts_are_the_same(ws, program, launcher, on):
     source = "import os, toy\ndef test_it(): assert eval(os.environ['CHECK'])\n"
     write(ws.root, {"validation/toy/test_it.py": source + "__name__ == '__main__' and test_it()\n"})
     names = list(VERDICTS) if program == "script" else ["fixed", "regressed"]
     for name in names:
         check, role = VERDICTS[name]
         ws.add_table(name, env={"CHECK": check}, role=role, **PROGRAMS[program])
-    verdicts = ws.run("validate", "--launcher", launcher).verdicts
+    options = on(2 if "once" in program else 1)  # which starts its ranks itself, on one node
+    verdicts = ws.run("validate", "--launcher", launcher, *options).verdicts
     assert verdicts == {name: name for name in names}

@@ -14,6 +14,7 @@ import click
 
 from upstreamer import __version__
 from upstreamer.cli import (
+    cluster_commands,
     completion,
     evidence_commands,
     fetch_command,
@@ -29,17 +30,10 @@ from upstreamer.cli import (
 )
 from upstreamer.cli.group import Commands
 from upstreamer.cli.options import common_options
-from upstreamer.cli.session import Session
+from upstreamer.cli.session import Interrupted, Session
 from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error
 
 _CLEAN_UP_SECONDS = 20
-
-
-class Interrupted(BaseException):
-    """Not KeyboardInterrupt, which click would catch and reword."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
 
 
 class InterruptedCommandError(UpstreamerError):
@@ -68,6 +62,7 @@ for _command in (
     validation_commands.validate,
     publish_commands.describe,
     validation_commands.run,
+    cluster_commands.collect,
     rebase_command.rebase,
     rebase_command.retire,
     search_commands.bisect,

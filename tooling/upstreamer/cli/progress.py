@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from upstreamer.cli.session import printable
@@ -42,13 +42,27 @@ class RankDisplay:
         self._due = 0.0
 
     def __call__(self, ranks: Sequence["RankProgress"]) -> None:
-        if not ranks:
+        self._show(lines_of(ranks))
+
+    def of_jobs(self, jobs: Mapping[str, Sequence["RankProgress"]]) -> None:
+        self._show(
+            [f"  {job},{line[1:]}" for job, ranks in jobs.items() for line in lines_of(ranks)]
+        )
+
+    def say(self, message: str) -> None:
+        """A redrawn display must make way for it."""
+        if self._live:
+            self._show([])
+        self._say(message)
+
+    def _show(self, lines: list[str]) -> None:
+        if not lines:
             if self._live:
                 self._live.stop()
             self._live, self._shown, self._due = None, [], time.monotonic() + _FIRST_SECONDS
         elif sys.stderr.isatty():
-            self._redraw(lines_of(ranks))
-        elif time.monotonic() > self._due and (lines := lines_of(ranks)) != self._shown:
+            self._redraw(lines)
+        elif time.monotonic() > self._due and lines != self._shown:
             for line in lines:
                 if line not in self._shown and not line.endswith(": running"):
                     self._say(line)

@@ -1,4 +1,4 @@
-"""The options with which a command that runs validations departs from a series."""
+"""The options with which a command that runs validations departs from a series, and its rows."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from upstreamer.cli.options import F, as_is_option
+from upstreamer.cli.session import Session, short_path
 
 if TYPE_CHECKING:
-    from upstreamer.cli.session import Session
     from upstreamer.ops.context import Context
     from upstreamer.ops.record import Where
+    from upstreamer.ops.run import Ran
+    from upstreamer.ops.validate import Validated
 
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
 _OPTIONS = (
@@ -98,7 +100,28 @@ def where(
     return Where(next(iter(python), None), as_is, Overrides(env=variables, **given), python[1:])
 
 
-def live_context(session: "Session") -> "Context":
+def live_context(session: Session) -> "Context":
     from upstreamer.cli.progress import RankDisplay
 
     return replace(session.context(), show_ranks=RankDisplay(session.say))
+
+
+def report(
+    session: Session, context: "Context", name: str, validated: "Validated", **more: object
+) -> None:
+    from upstreamer.cli import views
+    from upstreamer.model.verdicts import RESULT_EXIT
+
+    evidence = context.workspace.evidence / name
+    fields = {**views.validated_fields(validated, evidence), **more}
+    session.add_row(name, fields, RESULT_EXIT[validated.result])
+    session.show(*views.validated_lines(name, validated, evidence))
+
+
+def report_run(session: Session, context: "Context", name: str, ran: "Ran", **more: object) -> None:
+    paths = {"checkout": ran.checkout, "description": ran.description}
+    report(session, context, name, ran.validated, **paths, **more)
+    if ran.description:
+        session.show(f"description: {short_path(ran.description)}")
+    if ran.error:
+        raise ran.error

@@ -18,6 +18,13 @@ JSON_FORMAT = 1
 Fields = dict[str, Any]
 
 
+class Interrupted(BaseException):
+    """Not KeyboardInterrupt, which click would catch and reword."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
 def error_fields(error: UpstreamerError) -> Fields:
     return {"kind": error.kind, "message": error.message, "hint": error.hint}
 

@@ -4,25 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from upstreamer.cli.cluster_commands import cluster_options, on_cluster
 from upstreamer.cli.options import common_options, series_argument
-from upstreamer.cli.run_options import live_context, run_options, where
+from upstreamer.cli.run_options import live_context, report, report_run, run_options, where
 from upstreamer.cli.session import Session, short_path
 
 if TYPE_CHECKING:
-    from upstreamer.ops.context import Context
-    from upstreamer.ops.validate import Source, Validated
-
-
-def _report(
-    session: Session, context: "Context", name: str, validated: "Validated", **more: object
-) -> None:
-    from upstreamer.cli import views
-    from upstreamer.model.verdicts import RESULT_EXIT
-
-    evidence = context.workspace.evidence / name
-    fields = {**views.validated_fields(validated, evidence), **more}
-    session.add_row(name, fields, RESULT_EXIT[validated.result])
-    session.show(*views.validated_lines(name, validated, evidence))
+    from upstreamer.ops.validate import Source
 
 
 @click.command()
@@ -34,10 +22,18 @@ def _report(
     help="Which to run when the checkout has unexported changes.",
 )
 @click.option("--each", is_flag=True, help="Also run the guards after every patch.")
+@cluster_options
 @common_options
 @click.pass_obj
 def validate(
-    session: Session, /, names: tuple[str, ...], use: "Source | None", each: bool, **options: Any
+    session: Session,
+    /,
+    names: tuple[str, ...],
+    use: "Source | None",
+    each: bool,
+    on: str | None,
+    detach: bool,
+    **options: Any,
 ) -> None:
     """Run the validations before and after; store evidence.
 
@@ -45,10 +41,16 @@ def validate(
     """
     from upstreamer.ops.validate import validate
 
-    chosen, context = where(several=True, **options), live_context(session)
+    chosen = where(several=True, **options)
+    if on is not None and (each or use == "checkout"):
+        raise click.UsageError(f"{'--each' if each else '--use checkout'} does not go with --on")
+    if on is not None or detach:
+        on_cluster(session, names, chosen, use, on, detach=detach, as_run=False)
+        return
+    context = live_context(session)
 
     def handle(name: str) -> None:
-        _report(session, context, name, validate(context, name, chosen, use, each=each))
+        report(session, context, name, validate(context, name, chosen, use, each=each))
         if use == "checkout":
             session.say("note: this ran the checkout's commits, not the patch files")
 
@@ -63,30 +65,33 @@ def validate(
     type=click.Choice(["patches"]),
     help="Run the patch files, and leave a checkout with unexported changes alone.",
 )
+@cluster_options
 @common_options
 @click.pass_obj
-def run(session: Session, /, names: tuple[str, ...], use: str | None, **options: Any) -> None:
+def run(
+    session: Session,
+    /,
+    names: tuple[str, ...],
+    use: "Source | None",
+    on: str | None,
+    detach: bool,
+    **options: Any,
+) -> None:
     """The main job: apply, validate, describe.
 
     No series means every active one, and an upstream's name means its active ones.
     """
     from upstreamer.ops.run import run
 
-    chosen, context = where(several=True, **options), live_context(session)
+    chosen = where(several=True, **options)
+    if on is not None or detach:
+        on_cluster(session, names, chosen, use, on, detach=detach, as_run=True)
+        return
+    context = live_context(session)
 
     def handle(name: str) -> None:
-        ran = run(context, name, chosen, ignore_checkout=use == "patches")
-        _report(
-            session,
-            context,
-            name,
-            ran.validated,
-            checkout=ran.checkout,
-            description=ran.description,
+        report_run(
+            session, context, name, run(context, name, chosen, ignore_checkout=use == "patches")
         )
-        if ran.description:
-            session.show(f"description: {short_path(ran.description)}")
-        if ran.error:
-            raise ran.error
 
     session.for_each(session.active(context, names), handle)

@@ -21,7 +21,7 @@ from typing import Any
 from . import devices, links, nodes, reaper, tokens
 from .links import Link, LostNodeError
 from .parents import LaunchError
-from .protocol import PROGRESS, REPORTS, Job, own_processes, write_whole
+from .protocol import PROGRESS, REPORTS, Job, write_whole
 from .supervisor import Supervisor
 
 # Slurm signals a job's processes one by one, and a rank may have had its signal before us.
@@ -118,14 +118,13 @@ def _names() -> list[str]:
 
 def _equip(job: Job, link: Link | None) -> dict[str, Any]:
     """Give the job this node's devices and address, and describe the node."""
-    device, needed, own = job["device"], job["layout"][job["node"]], own_processes(job)
+    device, needed = job["device"], job["layout"][job["node"]]
     given = devices.accelerators(device, job["env"])[:needed]
     shortage = None
     if device != "cpu" and len(given) < needed:
         shortage = devices.why_too_few(device, needed, job["env"])
     else:
-        shared, job["rank_env"][own.start : own.stop] = devices.binding(device, given, len(own))
-        job["env"].update(shared)
+        devices.bind(job, given)
     if link:
         job["address"] = link.own_address
         # gloo would go by the host's name, which many hosts take to mean loopback.

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .protocol import Job, own_processes
+
 DEVICE_NAMES = {"cpu": "CPU", "cuda": "CUDA device", "neuron": "Neuron core"}
 VISIBLE_GPUS, VISIBLE_CORES = "CUDA_VISIBLE_DEVICES", "NEURON_RT_VISIBLE_CORES"
 _NEURON_DRIVER = Path("/sys/module/neuron/version")
@@ -38,7 +40,7 @@ def accelerators(device: str, env: Mapping[str, str]) -> list[Accelerator]:
     return _neuron_cores(env.get(VISIBLE_CORES)) if device == "neuron" else []
 
 
-def binding(
+def _binding(
     device: str, given: Sequence[Accelerator], processes: int
 ) -> tuple[dict[str, str], list[dict[str, str]]]:
     """The variables for all processes, and for each, that confine them to these devices.
@@ -51,6 +53,13 @@ def binding(
         return {VISIBLE_GPUS: ",".join(ids)}, [{}] * processes
     own = [{VISIBLE_CORES: each} for each in ids] if processes > 1 else [{}]
     return {VISIBLE_CORES: ",".join(ids)}, own
+
+
+def bind(job: Job, given: Sequence[Accelerator]) -> None:
+    """Confine the processes of the job's node to these devices."""
+    own = own_processes(job)
+    shared, job["rank_env"][own.start : own.stop] = _binding(job["device"], given, len(own))
+    job["env"].update(shared)
 
 
 def shortage(device: str, needed: int, found: int, finder: str = "the machine has") -> str:

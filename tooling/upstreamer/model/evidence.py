@@ -144,8 +144,13 @@ class Run(Struct, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     backends: tuple[str, ...] = ()
     deviations: tuple[str, ...] = ()
-    places: dict[str, str] = {}  # local folders in the logs, and what to call each in public
+    places: dict[
+        str, str
+    ] = {}  # local folders and hosts in the logs, and what to call each in public
     launcher: str | None = None
     overrides: dict[str, Any] = {}  # only runs with the same ones are pooled
     notes: tuple[str, ...] = ()
     checking: bool = False  # it ran for a rebase, on a pin that the series did not have then
+    cluster: str | None = None  # the profile that it ran through
+    job: str | None = None  # Slurm's id
+    nodes: int = 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from upstreamer.adapters.git.checkout import Checkout
+from upstreamer.adapters.store import jobs
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import load_series
 from upstreamer.adapters.store.workspace import is_local_path
@@ -56,7 +57,12 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
     if cache:
         store = context.cache
         with store.in_use(alone=True):
-            made = (store.environments, store.builds, store.scratch, store.answers, store.replies)
+            made = [store.environments, store.builds]
+            if waiting := jobs.folders_beside(store.root):
+                why = f"a job that is not collected may need it: {waiting[0]}"
+                cleaned.kept.update({folder: why for folder in made if folder.is_dir()})
+                made = []
+            made += [store.scratch, store.answers, store.replies]
             for folder in (store.clones, store.downloads, store.wheels, *made):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):

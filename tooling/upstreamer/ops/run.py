@@ -23,9 +23,13 @@ def run(context: Context, name: str, where: Where, *, ignore_checkout: bool = Fa
     with context.working():
         checkout = None if ignore_checkout else apply(context, name).checkout
         validated = validate(context, name, where, "patches" if ignore_checkout else None)
-        if not validated.judgements:
-            return Ran(checkout, validated, None, None)
-        try:
-            return Ran(checkout, validated, describe(context, name).path, None)
-        except UpstreamerError as error:
-            return Ran(checkout, validated, None, error)
+        return described(context, name, checkout, validated)
+
+
+def described(context: Context, name: str, checkout: Path | None, validated: Validated) -> Ran:
+    if not validated.judgements:
+        return Ran(checkout, validated, None, None)
+    try:
+        return Ran(checkout, validated, describe(context, name).path, None)
+    except UpstreamerError as error:
+        return Ran(checkout, validated, None, error)

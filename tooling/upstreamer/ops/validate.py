@@ -35,22 +35,8 @@ def validate(
     workspace = context.workspace
     workspace.require_series(name)
     with context.working():
-        with workspace.lock(name, context.say):
-            series = load_series(workspace, name)
-            check_scripts(workspace, series)
-            built = trees.build(context, series)
-            for note in trees.notes(series, built):
-                context.say(f"note: {note}")
-            stored, earlier = series, current_result(standings(workspace, series))
-            if earlier is None:
-                workspace.set_description_aside(name)
-            checkout = Checkout(workspace.checkouts / name)
-            if use == "checkout":
-                series, built = _from_checkout(checkout, series, built)
-            elif use is None:
-                refuse_unexported(
-                    checkout, name, built, "or validate with --use patches or --use checkout"
-                )
+        stored, series, built = load_for_running(context, name, use)
+        earlier = current_result(standings(workspace, stored))
         if each and all(one.role != "guard" for one in series.settings.validation):
             raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
         runs = [
@@ -70,6 +56,29 @@ def validate(
             every = [*judgements, *(one for step in steps for one in step.judgements)]
             return replace(found, result=result_of(every), each=steps)
     return found
+
+
+def load_for_running(
+    context: Context, name: str, use: Source | None
+) -> tuple[StoredSeries, StoredSeries, trees.Built]:
+    """The series as its files have it, and as it is to run, with its commits."""
+    workspace = context.workspace
+    with workspace.lock(name, context.say):
+        series = load_series(workspace, name)
+        check_scripts(workspace, series)
+        built = trees.build(context, series)
+        for note in trees.notes(series, built):
+            context.say(f"note: {note}")
+        if current_result(standings(workspace, series)) is None:
+            workspace.set_description_aside(name)
+        checkout = Checkout(workspace.checkouts / name)
+        if use == "checkout":
+            return series, *_from_checkout(checkout, series, built)
+        if use is None:
+            refuse_unexported(
+                checkout, name, built, "or validate with --use patches or --use checkout"
+            )
+    return series, series, built
 
 
 def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> list[Judgement]:

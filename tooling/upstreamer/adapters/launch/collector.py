@@ -1,47 +1,75 @@
 """Gathers a job's reports, as they come, into the pairs of a run."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from upstreamer.adapters.launch.job import Prepared
-from upstreamer.adapters.launch.reports import Cold, HostReport, Report, SideReport
-from upstreamer.adapters.launch.sides import read_side, unusable
-from upstreamer.model.evidence import SIDES, Pair, Side
-from upstreamer.model.series import Validation
+from upstreamer.adapters.launch.reports import (
+    Cold,
+    HostReport,
+    NodeReport,
+    NodesReport,
+    Report,
+    SideReport,
+    Starting,
+)
+from upstreamer.adapters.launch.sides import cut_short, read_side, unusable
+from upstreamer.model.evidence import SIDES, Cause, Pair, Side
+from upstreamer.model.pending import Staged
 
 
 class Collector:
-    def __init__(
-        self, prepared: Prepared, validation: Validation, logs: Path, show: Callable[[Report], None]
-    ) -> None:
-        self._prepared, self._validation, self._logs, self._show = prepared, validation, logs, show
+    def __init__(self, staged: Staged, logs: Path) -> None:
+        self._staged, self._logs = staged, logs
         self.host: HostReport | None = None
+        self.nodes: list[NodeReport] = []
         self.cold: str | None = None
         self.backends: set[str] = set()
-        self.files: set[tuple[str, str]] = set()  # workspace paths, with the hash that ran
+        self.files = set(staged.files.items())  # workspace paths, with the hash that ran
         self.saw_the_tree = False
         self._sides: dict[tuple[int, str], Side] = {}
+        self._running: Starting | None = None
 
     def add(self, report: Report) -> None:
-        self._show(report)
         if isinstance(report, HostReport):
             self.host = report
+        elif isinstance(report, NodesReport):
+            self.nodes = report.nodes
         elif isinstance(report, Cold):
             self.cold = report.why
+        elif isinstance(report, Starting):
+            self._running = report
         elif isinstance(report, SideReport):
-            tree, absent = self._prepared.trees[report.side], self._prepared.absent[report.side]
-            side = read_side(report, self._validation, tree, absent, self._logs)
+            staged, self._running = self._staged, None
+            tree, absent = staged.trees[report.side], staged.absent[report.side]
+            side = read_side(report, staged.validation, tree, absent, self._logs)
             self._sides[report.pair, report.side] = side
             self.backends.update(*(event["backends"] for event in report.of_kind("finished")))
             self.files.update((event["path"], event["sha256"]) for event in report.of_kind("file"))
             self.saw_the_tree = self.saw_the_tree or bool(report.of_kind("tree"))
 
-    def pairs(self, failure: str) -> list[Pair]:
+    def void(self, cause: Cause) -> None:
+        """The job was ended from outside, so no side counts, but for a failure with the patches.
+
+        Even that does not if it came last, since the same signal may have caused it.
+        """
+        last = next(reversed(self._sides), None)
+        for key, side in self._sides.items():
+            if key == last or (key[1], side.status) != ("after", "failed"):
+                self._sides[key] = Side(
+                    status="error", cause=cause, tree=side.tree, ranks=side.ranks
+                )
+        if running := self._running:
+            ranks = cut_short(running, self._logs)
+            tree = self._staged.trees[running.side]
+            side = Side(status="error", cause=cause, tree=tree, ranks=ranks)
+            self._sides[running.pair, running.side] = side
+
+    def pairs(self, failure: Cause) -> list[Pair]:
         """Up to the first with a side that did not run, for which `failure` is the reason."""
-        found, trees = [], self._prepared.trees
-        for index, seed in enumerate(self._prepared.job["seeds"]):
+        found, trees = [], self._staged.trees
+        for index, seed in enumerate(self._staged.seeds):
             before, after = (
-                self._sides.get((index, name)) or unusable("launch", failure, trees[name])
+                self._sides.get((index, name))
+                or unusable(failure.kind, failure.message, trees[name])
                 if name in trees
                 else Side(status="skipped")
                 for name in SIDES

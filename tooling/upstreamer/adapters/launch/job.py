@@ -13,7 +13,6 @@ from upstreamer.adapters.launch.tokens import without_tokens
 from upstreamer.adapters.store.cache import Cache
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.adapters.store.workspace import Workspace
-from upstreamer.harness import devices
 from upstreamer.harness.protocol import BOOT, LOOPBACK, Job, SideJob
 from upstreamer.model import declared, packages
 from upstreamer.model.series import Launcher, Validation
@@ -31,7 +30,6 @@ class Plan:
     validation: Validation
     launcher: Launcher
     seeds: Sequence[int]
-    devices: Sequence[devices.Accelerator]
 
 
 @dataclass(frozen=True)
@@ -73,15 +71,12 @@ def prepare(
         (folder / "pytest.ini").write_text("[pytest]\n")
         # Uncaptured, so that a test that hangs has a log, and its output is a sign of life.
         argv = ["--capture=no", "-o", f"cache_dir={folder / 'caches' / 'pytest'}", *argv]
-    shared, own = devices.binding(
-        validation.device, plan.devices, 1 if validation.once else validation.ranks
-    )
     job = Job(
         program=validation.program,
         argv=argv,
         named=named,
-        env={**without_tokens(validation.env), **shared},
-        rank_env=own,
+        env=without_tokens(validation.env),
+        rank_env=[{}] * (1 if validation.once else validation.ranks),
         ranks=validation.ranks,
         once=validation.once,
         device=validation.device,

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from upstreamer.harness.records import Activity
+from upstreamer.model.evidence import Hardware
 
 
 class RankReport(Struct):
@@ -44,9 +45,24 @@ class HostReport(Struct, tag_field="event", tag="host"):
     accelerators: list[str]
 
 
+class NodeReport(Struct):
+    names: list[str]
+    scratch: str
+    hardware: Hardware
+    driver: str
+    shortage: str | None
+
+
+class NodesReport(Struct, tag_field="event", tag="nodes"):
+    """On a cluster, where only the nodes can tell what they have."""
+
+    nodes: list[NodeReport]
+
+
 class Starting(Struct, tag_field="event", tag="starting"):
     pair: int
     side: str
+    logs: str  # the folder
 
 
 class RankProgress(Struct):
@@ -71,4 +87,8 @@ class Failure(Struct, tag_field="event", tag="failure"):
     code: int
 
 
-Report = SideReport | HostReport | Starting | Progress | Cold | Failure
+class Lost(Struct, tag_field="event", tag="lost"):
+    why: str
+
+
+Report = SideReport | HostReport | NodesReport | Lost | Starting | Progress | Cold | Failure

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from upstreamer.adapters.launch.attribution import Attribution
-from upstreamer.adapters.launch.reports import SideReport
+from upstreamer.adapters.launch.reports import SideReport, Starting
 from upstreamer.base import files
 from upstreamer.harness import waits
 from upstreamer.harness.logs import MOST_VALUES
@@ -47,7 +47,7 @@ def read_side(
     problem = _problem(report, validation, absent, cause)
     if validation.program == "pytest" or report.of_kind("suite"):
         problem = problem or _no_test(report, tests.values(), cause)
-    folder = report.side if report.pair == 0 else f"{report.side}-{report.pair + 1}"
+    folder = _log_folder(report)
     return Side(
         status="error" if problem else "failed" if cause else "passed",
         seconds=round(sum(each.seconds for each in report.launches), 3),
@@ -62,6 +62,19 @@ def read_side(
         },
         matched=_matched(report, cause) if cause else None,
     )
+
+
+def cut_short(side: Starting, logs: Path) -> tuple[Rank, ...]:
+    """The ranks of a side that never ended, with what they had printed."""
+    found: list[Rank] = []
+    while (source := Path(side.logs, f"rank-{len(found)}.log")).exists():
+        rank = Rank(rank=len(found), exit_code=None, seconds=0)
+        found.append(_stored(rank, str(source), logs, _log_folder(side)))
+    return tuple(found)
+
+
+def _log_folder(report: SideReport | Starting) -> str:
+    return report.side if report.pair == 0 else f"{report.side}-{report.pair + 1}"
 
 
 def _problem(
@@ -123,7 +136,7 @@ def _matched(report: SideReport, cause: Cause) -> str | None:
 def _stored(rank: Rank, source: str, logs: Path, folder: str) -> Rank:
     name = f"{folder}/rank-{rank.rank}.log"
     (logs / folder).mkdir(exist_ok=True)
-    shutil.move(source, logs / name)
+    shutil.copyfile(source, logs / name)
     log = Hashed(name, files.sha256_of(logs / name))
     return replace(rank, log=log, activity=rank.activity and _shortened(rank.activity))
 

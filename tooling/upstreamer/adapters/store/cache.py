@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class Cache:
-    def __init__(self, say: Say) -> None:
-        chosen = os.environ.get("UPSTREAMER_CACHE") or platformdirs.user_cache_dir("upstreamer")
+    def __init__(self, say: Say, folder: Path | None = None) -> None:
+        usual = os.environ.get("UPSTREAMER_CACHE") or platformdirs.user_cache_dir("upstreamer")
+        chosen = folder or usual
         # A folder of our own, since UPSTREAMER_CACHE may name one that holds other things.
         self.root = Path(os.path.expanduser(chosen)).resolve() / "upstreamer-1"
         self.say = say

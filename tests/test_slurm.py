@@ -1,0 +1,282 @@
+"""Validations through a real Slurm: what runs where, and what is recorded."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from cluster import NODES, add_profile
+from support import GLOO, PROOF, Workspace, blamed, finish, replace, stand_in, wait_for, write
+from test_devices import GPUS, TORCH_WITH_GPUS
+
+pytestmark = pytest.mark.slurm
+TOKEN = "ghp_" + "a1B2" * 9
+
+
+def logs(side):
+    return [Path(each).read_text() for each in side["logs"]]
+
+
+def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, monkeypatch):
+    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    monkeypatch.setenv("COPY", f"https://{TOKEN}@forge")
+    setup = ["echo loading modules", "export SITE=ours GITEA_TOKEN=from-the-set-up", "env > seen"]
+    setup += [f"! grep -r {TOKEN[:12]}[a] ."]
+    add_profile(ws, ranks_per_node=2, setup=setup, options=["--comment=an option"])
+    write(ws.root, {".env": f"GH_TOKEN={TOKEN}\n"})
+    body = """
+        names = "SLURM_JOB_ID SITE GROUP_RANK LOCAL_RANK LOCAL_WORLD_SIZE GITEA_TOKEN COPY".split()
+        print("on", os.uname().nodename, *map(os.environ.get, names))
+        assert not os.path.exists("litter")
+        dist.barrier()
+        if RANK == 2:
+            open("litter", "w").close()
+        # Rank 2 fails first, although its node's clock is the one behind.
+        if RANK and not toy.FIXED:
+            RANK == 2 or dist.recv(torch.ones(1), 2)
+            raise ValueError("the bug")
+        dist.barrier()
+    """
+    ws.add_validation(body, prelude=GLOO, ranks=3, repeat=2)
+    outcome = ws.ok("run", "--on", "two")
+
+    validation, job, (run,) = outcome.validation, outcome.row["job"], ws.records()
+    assert (validation["verdict"], validation["before"]["failed"]) == ("fixed", 2)
+    assert blamed(validation["before"]) == ("exception", [2], "ValueError: the bug")
+    assert [re.search("^on .*", log, re.M)[0] for log in logs(validation["after"])] == [
+        f"on node-a {job['id']} ours 0 0 2 None None",
+        f"on node-a {job['id']} ours 0 1 2 None None",
+        f"on node-b {job['id']} ours 1 0 1 None None",
+    ]
+    assert (run["cluster"], run["job"], run["nodes"]) == ("two", job["id"], 2)
+    assert set(NODES) <= set(run["places"])
+    assert "Comment=an option" in slurm.call("scontrol", "show", "job", job["id"])
+    for said in ("| loading modules", "on two: running", "after, on 3 ranks across 2 nodes"):
+        assert said in outcome.err
+    description = Path(outcome.row["description"]).read_text()
+    assert "3 ranks on CPU" in description
+    assert "through Slurm, on 2 nodes" in description
+    assert "shared disk" not in description
+    assert not list(ws.root.parent.glob("shared disk/upstreamer-jobs/*"))
+    assert "sacct" not in slurm.calls()
+
+
+@pytest.mark.usefixtures("real_index")
+def test_the_torchrec_series_is_proven_across_both_nodes(slurm, tmp_path):
+    """Its packages are installed beforehand: the nodes have no network."""
+    ws = Workspace(tmp_path / "examples")
+    ws.ok("init", "--examples")
+    add_profile(ws, shared=os.environ["UPSTREAMER_CACHE"], ranks_per_node=1)
+    outcome = ws.ok("validate", "torchrec/empty-batch", "--on", "two")
+    assert outcome.verdicts == {"cpu": "fixed", "empty-lengths": "holds", "cuda": "skipped"}
+    assert [run["nodes"] for run in ws.records() if run["pairs"]] == [2, 2]
+
+
+SUITE = """
+import os, pytest, toy, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+def test_hangs():
+    if toy.FIXED or dist.get_rank():
+        dist.all_reduce(torch.ones(1))
+def test_later():
+    dist.barrier()
+"""
+
+
+def test_pytest_ranks_keep_in_step_across_nodes(ws, slurm):
+    add_profile(ws, ranks_per_node=1)
+    write(ws.root, {"validation/toy/test_it.py": SUITE})
+    ws.add_table(pytest=["validation/toy/test_it.py"], fails_with="^hang")
+    validation = ws.ok("validate", "--on", "two").validation
+    assert [(each["before"], each["after"]) for each in validation["tests"]] == [
+        ("failed", "passed"),
+        ("passed", "passed"),
+    ]
+    assert validation["before"]["cause"]["message"] == "hang: deadlock"
+
+
+def test_devices_are_those_that_the_nodes_find(ws, slurm, monkeypatch, tmp_path):
+    """Slurm's GPUs are links to /dev/null, so what finds real ones is a stand-in."""
+    with monkeypatch.context() as elsewhere:
+        stand_in(elsewhere, tmp_path / "nodes", "nvidia-smi", f"echo '{GPUS}'")
+    write(tmp_path, {"site/sitecustomize.py": TORCH_WITH_GPUS})
+    body = """
+        print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
+        torch.cuda._queued_calls[-1][0]()
+        torch.cuda.is_initialized = lambda: True
+        assert toy.FIXED
+    """
+    ws.add_validation(body, prelude="import toy, torch", ranks=4, device="cuda", launcher="fork")
+    driver = f"PATH={tmp_path}/nodes/bin:$PATH"
+    add_profile(ws, "none")
+    add_profile(ws, "empty", gpus_per_node=2, setup=[f"PATH={slurm.bin}:/usr/bin:/bin"])
+    add_profile(ws, "driver", gpus_per_node=2, setup=[driver])
+    add_profile(ws, "whole", gpus_per_node=2, setup=[driver, f"export PYTHONPATH={tmp_path}/site"])
+    with monkeypatch.context() as here:
+        stand_in(here, tmp_path / "login", "nvidia-smi", "yes 'Login GPU, 1, GPU-1' | head")
+        for name, reason in (
+            ("none", "needs 4 CUDA devices; the cluster's profile has none"),
+            ("empty", "node 0 needs 2 CUDA devices; the machine has none"),
+            ("driver", "can use none"),
+        ):
+            outcome = ws.run("validate", "--on", name)
+            assert (outcome.code, outcome.validation["verdict"]) == (4, "skipped")
+            assert reason in outcome.validation["reason"]
+    assert not any(run["hardware"]["accelerators"] for run in ws.records())
+
+    validation = ws.ok("validate", "--on", "whole").validation
+    assert logs(validation["after"]) == [f"sees 0,1\nbound to {each}\n" for each in (0, 1, 0, 1)]
+    assert len(ws.records()[-1]["hardware"]["accelerators"]) == 4
+    assert ws.records()[-1]["versions"]["driver"] == "580.1"
+
+
+def test_detached_jobs_run_what_was_submitted_and_are_collected_once(ws, slurm, upstream):
+    add_profile(ws, shared=os.environ["UPSTREAMER_CACHE"], options=["--hold"])
+    write(ws.root, {"validation/toy/helper.py": "SAYS = 'as submitted'\n"})
+    ws.add_validation(f"print(helper.SAYS)\n{PROOF}", prelude="import helper, toy", ranks=1)
+    shutil.copytree(ws.series, ws.series.with_name("other"))
+    replace(ws.series.with_name("other") / "series.toml", "toy/cpu.py", "toy/other.py")
+    write(ws.root, {"validation/toy/other.py": f"import toy\n{PROOF}\n"})
+    jobs = {
+        name: row["job"] for name, row in ws.ok("validate", "--on=two", "--detach").rows.items()
+    }
+    assert len({job["id"] for job in jobs.values()}) == 2
+
+    asked = slurm.calls().count("squeue")
+    early = ws.run("collect")
+    assert slurm.calls().count("squeue") == asked + 1
+    assert early.code == 4
+    assert [row["job"]["reason"] for row in early.rows.values()] == ["JobHeldUser"] * 2
+    write(ws.root, {"validation/toy/helper.py": "SAYS = 'edited'\n"})
+    environments = Path(os.environ["UPSTREAMER_CACHE"], "upstreamer-1/environments")
+    environments.mkdir(exist_ok=True)
+    ws.ok("clean", "--cache")
+    assert environments.exists()
+
+    collectors = [ws.spawn("collect", "--wait") for _ in range(2)]
+    for each in collectors:
+        assert "pending (JobHeldUser)" in each.stderr.readline()
+    slurm.call("scontrol", "release", ",".join(job["id"] for job in jobs.values()))
+    for outcome in map(finish, collectors):
+        assert outcome.rows["toy/other"]["result"] == "proven"
+        assert outcome.rows["toy/fix"]["error"]["kind"] == "stale"
+        assert "helper.py changed" in outcome.rows["toy/fix"]["error"]["message"]
+    assert len(ws.records()) == 2
+    assert "no job to collect" in ws.fails(2, "collect", "toy/fix")
+    assert ws.ok("status", "toy/fix").row["stale"]
+    write(ws.root, {"validation/toy/helper.py": "SAYS = 'as submitted'\n"})
+    validation = ws.ok("status", "toy/fix").validation
+    assert (validation["verdict"], logs(validation["after"])) == ("fixed", ["as submitted\n"])
+
+
+# The before side reproduces the bug, and the after side then waits to be interrupted.
+WAITS = f"""
+{PROOF}
+print("rank", RANK, "is training")
+open(os.environ["READY"] + str(RANK), "w").close()
+time.sleep(600)
+"""
+
+
+@pytest.fixture
+def waiting(ws, slurm, tmp_path):
+    """Submits with the given command, and returns its result once the after side runs."""
+    add_profile(ws, ranks_per_node=1)
+    ws.add_validation(WAITS, env={"READY": str(tmp_path / "ready")}, timeout=500)
+
+    def start(command, *options):
+        started = command("validate", "--on", "two", *options)
+        wait_for(lambda: len(list(tmp_path.glob("ready*"))) == 2)
+        return started
+
+    return start
+
+
+def assert_inconclusive(outcome, reason):
+    validation = outcome.validation
+    assert (outcome.row["result"], validation["verdict"]) == ("failed", "inconclusive")
+    assert reason in validation["reason"]
+    for side in (validation["before"], validation["after"]):
+        assert (side["status"], side["cause"]["kind"], side["total"]) == ("error", "job", 0)
+
+
+def test_ctrl_c_cancels_the_job_whose_ranks_were_shown(ws, slurm, waiting):
+    client = waiting(ws.spawn)
+    assert any("rank 1: running | rank 1 is training" in line for line in client.stderr)
+    os.killpg(client.pid, signal.SIGINT)
+    outcome = finish(client)
+    assert outcome.code == 130
+    if not outcome.row["job"]["collected"]:  # Slurm took long over it
+        outcome = ws.run("collect", "--wait")
+    assert slurm.state(outcome.row["job"]["id"]) == "CANCELLED"
+    assert_inconclusive(outcome, "was cancelled")
+    assert "rank 1 is training" in logs(outcome.validation["after"])[1]
+
+
+def test_a_job_outlives_its_client_and_says_that_it_was_pre_empted(ws, slurm, waiting):
+    client = waiting(ws.spawn)
+    os.killpg(client.pid, signal.SIGKILL)
+    finish(client)
+    assert ws.run("collect").row["job"]["state"] == "RUNNING"
+    urgent = ("--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+    slurm.call("sbatch", *urgent)
+    assert_inconclusive(ws.run("collect", "--wait"), "was pre-empted")
+
+
+def test_a_time_limit_is_known_after_slurm_has_forgotten_the_job(
+    ws, slurm, waiting, monkeypatch, tmp_path
+):
+    job = waiting(ws.ok, "--detach").row["job"]["id"]
+    slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=0:0", "EndTime=now")
+    wait_for(lambda: slurm.state(job) == "TIMEOUT")
+    stand_in(monkeypatch, tmp_path, "squeue", "echo 'no controller' >&2; exit 1")
+    assert "no controller" in ws.fails(4, "collect")
+    stand_in(monkeypatch, tmp_path, "squeue", "true")
+    assert_inconclusive(ws.run("collect"), "reached its time limit")
+
+
+def test_a_suspended_job_does_not_count(ws, slurm, waiting):
+    job = waiting(ws.ok, "--detach").row["job"]["id"]
+    slurm.call("scontrol", "suspend", job)
+    slurm.call("scontrol", "resume", job)
+    assert_inconclusive(ws.run("collect", "--wait"), "was suspended")
+
+
+def test_a_lost_node_is_not_the_bug(ws, slurm, waiting):
+    waiting(ws.ok, "--detach")
+    slurm.pull_the_plug("node-b")
+    try:
+        (reports,) = ws.root.parent.glob("shared disk/upstreamer-jobs/*/task-0/reports.jsonl")
+        wait_for(lambda: "node 1 was lost" in reports.read_text())
+        slurm.call("scontrol", "update", "NodeName=node-b", "State=DOWN", "Reason=no answer")
+        outcome = ws.run("collect", "--wait")
+    finally:
+        slurm.call("scontrol", "update", "NodeName=node-b", "State=RESUME")
+        slurm.start_nodes()
+    assert_inconclusive(outcome, "lost")
+
+
+def test_a_job_that_does_not_get_to_run_says_why(ws, slurm):
+    ws.add_validation()
+    for number, (keys, reason) in enumerate(
+        [
+            ({"time": "2:00:00"}, "can never start: it asks for more time"),
+            ({"setup": ["true", "echo no such module; false"]}, "set-up line 2: no such module"),
+            ({"setup": ["export PYTHONHOME=/nowhere"]}, "the launcher ended"),
+        ]
+    ):
+        add_profile(ws, f"p{number}", **keys)
+        assert_inconclusive(ws.run("validate", "--on", f"p{number}"), reason)
+    add_profile(ws, "held", options=["--hold"])
+    ws.ok("validate", "--on", "held", "--detach")
+    assert_inconclusive(ws.run("collect", "--cancel"), "was cancelled before it started")
+
+    add_profile(ws, "typo", partition="mian")
+    assert re.search("never start.*partition", ws.fails(4, "validate", "--on", "typo"))
+    assert len(ws.records()) == 4
+    assert json.loads(ws.ok("collect").out)["series"] == []
+    assert slurm.call("squeue", "-h") == ""
