@@ -97,8 +97,13 @@ class Cluster:
         self._enter = ["nsenter", f"--net=/proc/{self._running['munge'].pid}/ns/net"]
         for name in CLIENTS:
             real = ["env", f"SLURM_CONF={self._env['SLURM_CONF']}", shutil.which(name, path=_PATH)]
-            script = f'#!/bin/sh\necho {name} >> {folder}/calls\nexec {{}} "$@"\n'
-            write(self.bin, {name: script.format(shlex.join([*self._enter, *real]))})
+            lines = [
+                "#!/bin/sh",
+                f'[ -z "$SLURMD_NODENAME" ] || exec {shlex.join(real)} "$@"  # inside already',
+                f"echo {name} >> {folder}/calls",
+                f'exec {shlex.join([*self._enter, *real])} "$@"\n',
+            ]
+            write(self.bin, {name: "\n".join(lines)})
             (self.bin / name).chmod(0o755)
         self._start_host("localhost", "slurmctld -D")
         self.start_nodes()

@@ -21,16 +21,22 @@ def logs(side):
     return [Path(each).read_text() for each in side["logs"]]
 
 
+def reports(ws):
+    (file,) = ws.root.parent.glob("shared disk/upstreamer-jobs/*/task-0/reports.jsonl")
+    return file.read_text()
+
+
 def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", TOKEN)
     monkeypatch.setenv("COPY", f"https://{TOKEN}@forge")
     setup = ["echo loading modules", "export SITE=ours GITEA_TOKEN=from-the-set-up", "env > seen"]
-    setup += [f"! grep -r {TOKEN[:12]}[a] ."]
+    setup += [f"! grep -r {TOKEN[:12]}[a] .", "export LOGNAME=operator"]
     add_profile(ws, ranks_per_node=2, setup=setup, options=["--comment=an option"])
     write(ws.root, {".env": f"GH_TOKEN={TOKEN}\n"})
     body = """
         names = "SLURM_JOB_ID SITE GROUP_RANK LOCAL_RANK LOCAL_WORLD_SIZE GITEA_TOKEN COPY".split()
         print("on", os.uname().nodename, *map(os.environ.get, names))
+        print("as", os.environ["LOGNAME"], "in", os.getcwd())
         assert not os.path.exists("litter")
         dist.barrier()
         if RANK == 2:
@@ -42,7 +48,7 @@ def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, mo
         dist.barrier()
     """
     ws.add_validation(body, prelude=GLOO, ranks=3, repeat=2)
-    outcome = ws.ok("run", "--on", "two")
+    outcome = ws.ok("run", "--on", "two", "--logs")
 
     validation, job, (run,) = outcome.validation, outcome.row["job"], ws.records()
     assert (validation["verdict"], validation["before"]["failed"]) == ("fixed", 2)
@@ -53,14 +59,22 @@ def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, mo
         f"on node-b {job['id']} ours 1 0 1 None None",
     ]
     assert (run["cluster"], run["job"], run["nodes"]) == ("two", job["id"], 2)
-    assert set(NODES) <= set(run["places"])
+    assert {*NODES, "operator", str(ws.root.parent / "shared disk")} <= set(run["places"])
     assert "Comment=an option" in slurm.call("scontrol", "show", "job", job["id"])
     for said in ("| loading modules", "on two: running", "after, on 3 ranks across 2 nodes"):
         assert said in outcome.err
+    assert outcome.err.count("toy/fix: rank 2 | on node-b") == 4
     description = Path(outcome.row["description"]).read_text()
-    assert "3 ranks on CPU" in description
-    assert "through Slurm, on 2 nodes" in description
-    assert "shared disk" not in description
+    assert "3 ranks on CPU (gloo), across 2 nodes" in description
+    assert "This starts all of its ranks on one" in description
+
+    elsewhere = Workspace(ws.root.with_name("laptop"))
+    shutil.copytree(ws.root, elsewhere.root, ignore=shutil.ignore_patterns(".upstreamer"))
+    ws.ok("evidence", "export", "-o", "runs.tar.gz")
+    elsewhere.ok("evidence", "import", "runs.tar.gz")
+    for text in (description, elsewhere.description()):
+        assert all(each in text for each in ("on <node 1>", "as <user>"))
+        assert not [each for each in (*NODES, "operator", "shared disk") if each in text]
     assert not list(ws.root.parent.glob("shared disk/upstreamer-jobs/*"))
     assert "sacct" not in slurm.calls()
 
@@ -77,7 +91,7 @@ def test_the_torchrec_series_is_proven_across_both_nodes(slurm, tmp_path):
 
 
 SUITE = """
-import os, pytest, toy, torch, torch.distributed as dist
+import extra, os, pytest, toy, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 def test_hangs():
     if toy.FIXED or dist.get_rank():
@@ -87,8 +101,12 @@ def test_later():
 """
 
 
-def test_pytest_ranks_keep_in_step_across_nodes(ws, slurm):
-    add_profile(ws, ranks_per_node=1)
+def test_pytest_ranks_keep_in_step_across_nodes_with_fetched_wheels(ws, slurm, index):
+    wheel = index.wheel("extra", "1.0", {"extra.py": ""})
+    ws.set(requirements=["extra"])
+    ws.ok("fetch")
+    wheel.unlink()
+    add_profile(ws, cpus_per_rank=5)  # so one of a node's 8 holds one rank
     write(ws.root, {"validation/toy/test_it.py": SUITE})
     ws.add_table(pytest=["validation/toy/test_it.py"], fails_with="^hang")
     validation = ws.ok("validate", "--on", "two").validation
@@ -97,6 +115,7 @@ def test_pytest_ranks_keep_in_step_across_nodes(ws, slurm):
         ("passed", "passed"),
     ]
     assert validation["before"]["cause"]["message"] == "hang: deadlock"
+    assert ws.records()[0]["nodes"] == 2
 
 
 def test_devices_are_those_that_the_nodes_find(ws, slurm, monkeypatch, tmp_path):
@@ -120,7 +139,7 @@ def test_devices_are_those_that_the_nodes_find(ws, slurm, monkeypatch, tmp_path)
         stand_in(here, tmp_path / "login", "nvidia-smi", "yes 'Login GPU, 1, GPU-1' | head")
         for name, reason in (
             ("none", "needs 4 CUDA devices; the cluster's profile has none"),
-            ("empty", "node 0 needs 2 CUDA devices; the machine has none"),
+            ("empty", "needs 2 CUDA devices; the machine has none (node 0)"),
             ("driver", "can use none"),
         ):
             outcome = ws.run("validate", "--on", name)
@@ -185,7 +204,7 @@ time.sleep(600)
 @pytest.fixture
 def waiting(ws, slurm, tmp_path):
     """Submits with the given command, and returns its result once the after side runs."""
-    add_profile(ws, ranks_per_node=1)
+    add_profile(ws, ranks_per_node=1, setup=[f"export TMPDIR={tmp_path / 'home'}"])
     ws.add_validation(WAITS, env={"READY": str(tmp_path / "ready")}, timeout=500)
 
     def start(command, *options):
@@ -250,8 +269,7 @@ def test_a_lost_node_is_not_the_bug(ws, slurm, waiting):
     waiting(ws.ok, "--detach")
     slurm.pull_the_plug("node-b")
     try:
-        (reports,) = ws.root.parent.glob("shared disk/upstreamer-jobs/*/task-0/reports.jsonl")
-        wait_for(lambda: "node 1 was lost" in reports.read_text())
+        wait_for(lambda: "node 1 was lost" in reports(ws))
         slurm.call("scontrol", "update", "NodeName=node-b", "State=DOWN", "Reason=no answer")
         outcome = ws.run("collect", "--wait")
     finally:
@@ -260,23 +278,53 @@ def test_a_lost_node_is_not_the_bug(ws, slurm, waiting):
     assert_inconclusive(outcome, "lost")
 
 
+def test_cancelling_neither_erases_a_failure_nor_spoils_other_runs(ws, slurm, tmp_path):
+    add_profile(ws)
+    body = f"""
+        {PROOF}
+        if os.path.exists("{tmp_path}/unlucky"):
+            assert int(os.environ["UPSTREAMER_SEED"]) % 2, "it is back"
+    """
+    waits = f"""
+if os.path.exists("{tmp_path}/unlucky") and int(os.environ["UPSTREAMER_SEED"]) % 2:
+    open("{tmp_path}/ready", "w").close()
+    time.sleep(600)
+"""
+    ws.add_validation(body, prelude=f"import toy{waits}", ranks=1, repeat=2, timeout=500)
+    ws.ok("validate", "--on", "two")
+    add_profile(ws, "held", options=["--hold"])
+    ws.ok("validate", "--on", "held", "--detach")
+    assert_inconclusive(ws.run("collect", "--cancel", "--wait"), "was cancelled before it started")
+    assert ws.ok("status").row["result"] == "proven"
+
+    (tmp_path / "unlucky").touch()
+    ws.ok("validate", "--on", "two", "--detach")
+    wait_for((tmp_path / "ready").exists)
+    wait_for(lambda: reports(ws).splitlines()[-1] == '{"event": "steady"}')
+    assert ws.run("collect", "--cancel", "--wait").validation["verdict"] == "inconclusive"
+    validation = ws.ok("status").validation
+    assert (validation["verdict"], validation["before"]["failed"]) == ("still-failing", 2)
+    assert "it is back" in validation["after"]["cause"]["message"]
+
+
 def test_a_job_that_does_not_get_to_run_says_why(ws, slurm):
     ws.add_validation()
     for number, (keys, reason) in enumerate(
         [
             ({"time": "2:00:00"}, "can never start: it asks for more time"),
-            ({"setup": ["true", "echo no such module; false"]}, "set-up line 2: no such module"),
+            ({"setup": ["true", "echo not on $(hostname); false"]}, "line 2: not on node-a"),
             ({"setup": ["export PYTHONHOME=/nowhere"]}, "the launcher ended"),
         ]
     ):
         add_profile(ws, f"p{number}", **keys)
         assert_inconclusive(ws.run("validate", "--on", f"p{number}"), reason)
-    add_profile(ws, "held", options=["--hold"])
-    ws.ok("validate", "--on", "held", "--detach")
-    assert_inconclusive(ws.run("collect", "--cancel"), "was cancelled before it started")
+        assert "node-a" not in ws.description()
+    add_profile(ws, "small", ranks_per_node=1)
+    outcome = ws.run("validate", "--on", "small", "--ranks", 3)
+    assert_inconclusive(outcome, "can never start")
 
     add_profile(ws, "typo", partition="mian")
     assert re.search("never start.*partition", ws.fails(4, "validate", "--on", "typo"))
     assert len(ws.records()) == 4
     assert json.loads(ws.ok("collect").out)["series"] == []
-    assert slurm.call("squeue", "-h") == ""
+    wait_for(lambda: not slurm.call("squeue", "-h"))

@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 _CANCEL_SECONDS = 15.0  # for Slurm to end a job, so that this command can still record that
 
 
+_logs_option = click.option(
+    "--logs", is_flag=True, help="While following a job, print every line of every rank."
+)
+
+
 def cluster_options(command: F) -> F:
+    command = _logs_option(command)
     command = click.option(
         "--detach", is_flag=True, help="With --on: submit and return. `collect` gets the result."
     )(command)
@@ -33,8 +39,8 @@ def cluster_options(command: F) -> F:
 class Jobs:
     """The jobs that one command is to report on."""
 
-    def __init__(self, session: Session, *, give_up: bool = False) -> None:
-        self._session, self._give_up = session, give_up
+    def __init__(self, session: Session, *, logs: bool, give_up: bool = False) -> None:
+        self._session, self._logs, self._give_up = session, logs, give_up
         self.context = session.context()
         self.open: list[Pending] = []
 
@@ -44,7 +50,8 @@ class Jobs:
 
         display = RankDisplay(self._session.say)
         try:
-            self.report(watch(list(self.open), display.say, display.of_jobs, patience))
+            jobs = list(self.open)
+            self.report(watch(jobs, display.say, display.of_jobs, patience, logs=self._logs))
         finally:
             display(())
 
@@ -90,6 +97,7 @@ class Jobs:
             except UnavailableError as error:
                 self._session.fail(error, job.series)
                 self.open.remove(job)
+        self._logs = False  # they would begin again
         self.follow(patience)
 
     def say_what_is_left(self) -> None:
@@ -105,14 +113,17 @@ def on_cluster(
     on: str | None,
     *,
     detach: bool,
+    logs: bool,
     as_run: bool,
 ) -> None:
     from upstreamer.ops.submit import Cluster, submit
     from upstreamer.ops.watching import look
 
     if on is None:
-        raise click.UsageError("--detach goes only with --on")
-    jobs = Jobs(session)
+        raise click.UsageError(f"{'--detach' if detach else '--logs'} goes only with --on")
+    if detach and logs:
+        raise click.UsageError("--logs does not go with --detach: use `collect --wait --logs`")
+    jobs = Jobs(session, logs=logs)
     cluster = Cluster.find(jobs.context, on)
     try:
         session.for_each(
@@ -140,9 +151,10 @@ def on_cluster(
 @series_argument
 @click.option("--wait", is_flag=True, help="Follow the jobs to their end. Ctrl-C leaves them.")
 @click.option("--cancel", is_flag=True, help="Cancel the jobs that have not ended.")
+@_logs_option
 @common_options
 @click.pass_obj
-def collect(session: Session, names: tuple[str, ...], wait: bool, cancel: bool) -> None:
+def collect(session: Session, names: tuple[str, ...], wait: bool, cancel: bool, logs: bool) -> None:
     """Store and judge the results of jobs on a cluster.
 
     No series means every one with a job. A job that has not ended is shown, and exits 4.
@@ -150,7 +162,9 @@ def collect(session: Session, names: tuple[str, ...], wait: bool, cancel: bool) 
     from upstreamer.ops.collect import pending, with_jobs
     from upstreamer.ops.watching import look
 
-    jobs = Jobs(session, give_up=cancel)
+    if logs and (cancel or not wait):
+        raise click.UsageError("--logs goes only with --wait, and not with --cancel")
+    jobs = Jobs(session, logs=logs, give_up=cancel)
     if not (chosen := with_jobs(jobs.context, names)):
         session.say("there is no job to collect")
     session.for_each(chosen, lambda name: jobs.open.extend(pending(jobs.context, name)))

@@ -7,7 +7,7 @@ import click
 from upstreamer.cli.cluster_commands import cluster_options, on_cluster
 from upstreamer.cli.options import common_options, series_argument
 from upstreamer.cli.run_options import live_context, report, report_run, run_options, where
-from upstreamer.cli.session import Session, short_path
+from upstreamer.cli.session import Session
 
 if TYPE_CHECKING:
     from upstreamer.ops.validate import Source
@@ -33,6 +33,7 @@ def validate(
     each: bool,
     on: str | None,
     detach: bool,
+    logs: bool,
     **options: Any,
 ) -> None:
     """Run the validations before and after; store evidence.
@@ -44,8 +45,8 @@ def validate(
     chosen = where(several=True, **options)
     if on is not None and (each or use == "checkout"):
         raise click.UsageError(f"{'--each' if each else '--use checkout'} does not go with --on")
-    if on is not None or detach:
-        on_cluster(session, names, chosen, use, on, detach=detach, as_run=False)
+    if on is not None or detach or logs:
+        on_cluster(session, names, chosen, use, on, detach=detach, logs=logs, as_run=False)
         return
     context = live_context(session)
 
@@ -75,6 +76,7 @@ def run(
     use: "Source | None",
     on: str | None,
     detach: bool,
+    logs: bool,
     **options: Any,
 ) -> None:
     """The main job: apply, validate, describe.
@@ -84,8 +86,8 @@ def run(
     from upstreamer.ops.run import run
 
     chosen = where(several=True, **options)
-    if on is not None or detach:
-        on_cluster(session, names, chosen, use, on, detach=detach, as_run=True)
+    if on is not None or detach or logs:
+        on_cluster(session, names, chosen, use, on, detach=detach, logs=logs, as_run=True)
         return
     context = live_context(session)
 

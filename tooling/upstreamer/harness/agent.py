@@ -5,6 +5,7 @@ its end, undisturbed.
 """
 
 import contextlib
+import getpass
 import json
 import os
 import shutil
@@ -14,7 +15,6 @@ import sys
 import tempfile
 import time
 import traceback
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from .supervisor import Supervisor
 
 # Slurm signals a job's processes one by one, and a rank may have had its signal before us.
 _SETTLE_SECONDS = 0.3
+_STEADY_SECONDS = 1.0
 
 
 def main(job_file: str) -> None:
@@ -57,10 +58,10 @@ def main(job_file: str) -> None:
 
 
 def _work(job: Job) -> int:
-    report = partial(_report, job["folder"])
+    report = _Reporter(job["folder"])
     try:
         if job["node"] == 0:
-            _lead(job)
+            _lead(job, report)
         else:
             _follow(job)
         return 0
@@ -76,29 +77,39 @@ def _work(job: Job) -> int:
     return 1
 
 
-def _report(folder: str, event: str, **fields: object) -> None:
-    record = {"event": event, **fields}
-    if event == "progress":
-        write_whole(os.path.join(folder, PROGRESS), record)
-        return
-    if event == "starting":
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(os.path.join(folder, PROGRESS))
-    with open(os.path.join(folder, REPORTS), "a") as file:
-        file.write(json.dumps(record) + "\n")
+class _Reporter:
+    def __init__(self, folder: str) -> None:
+        self._progress, self._reports = (os.path.join(folder, name) for name in (PROGRESS, REPORTS))
+        self._steady_at = float("inf")
+
+    def __call__(self, event: str, **fields: object) -> None:
+        record = {"event": event, **fields}
+        if event == "progress":  # for which every node has just answered
+            write_whole(self._progress, record)
+            if time.monotonic() > self._steady_at:
+                self._steady_at = float("inf")
+                self("steady")
+            return
+        if event == "side":
+            self._steady_at = time.monotonic() + _STEADY_SECONDS
+        if event == "starting":
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self._progress)
+        with open(self._reports, "a") as file:
+            file.write(json.dumps(record) + "\n")
 
 
-def _lead(job: Job) -> None:
+def _lead(job: Job, report: _Reporter) -> None:
     count = len(job["layout"])
     others = links.gather(job["folder"], count, _names()) if count > 1 else []
     if others:
         job["master"] = others[-1].own_address
     found = [_equip(job, others[-1] if others else None), *(each.receive(None) for each in others)]
-    _report(job["folder"], "nodes", nodes=found)
+    report("nodes", nodes=found)
     for link in others:
         link.send(job["master"])
     if not any(each["shortage"] for each in found):
-        Supervisor(job, partial(_report, job["folder"]), others).run()
+        Supervisor(job, report, others).run()
     for link in others:
         link.send(None)
 
@@ -130,7 +141,11 @@ def _equip(job: Job, link: Link | None) -> dict[str, Any]:
         # gloo would go by the host's name, which many hosts take to mean loopback.
         if interface := links.interface_of(link.own_address):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    users = []
+    with contextlib.suppress(KeyError, OSError):
+        users.append(getpass.getuser())
     return {
+        "users": users,
         "names": [*_names(), *[job["address"]] * (not job["address"].startswith("127."))],
         "scratch": job["scratch"],
         "hardware": {**devices.machine(), "accelerators": [each.model for each in given]},

@@ -50,6 +50,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     def room(self, validation: Validation) -> int:
         """How many of its ranks one node holds."""
         cpu = self.ranks_per_node or self.gpus_per_node or validation.ranks
+        if validation.once:  # it starts its ranks itself, and they can share cores
+            cpu = validation.ranks
         devices = {"cuda": self.gpus_per_node, "neuron": self.neuron_cores_per_node}
         return devices.get(validation.device, cpu)
 

@@ -15,6 +15,7 @@ SideName = Literal["before", "after"]
 SIDES: tuple[SideName, SideName] = ("before", "after")
 Status = Literal["passed", "failed", "error", "skipped"]
 Outcome = Literal["passed", "failed", "xfailed", "xpassed", "skipped", "not-run"]
+JOB = "job"  # the kind of cause of a side whose job on a cluster did not run to its end
 Part = Literal["at fault", "suspect", "waiting", "collateral", "finished"]
 
 
@@ -144,9 +145,7 @@ class Run(Struct, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     backends: tuple[str, ...] = ()
     deviations: tuple[str, ...] = ()
-    places: dict[
-        str, str
-    ] = {}  # local folders and hosts in the logs, and what to call each in public
+    places: dict[str, str] = {}  # folders, hosts and users, and what to call each in public
     launcher: str | None = None
     overrides: dict[str, Any] = {}  # only runs with the same ones are pooled
     notes: tuple[str, ...] = ()
@@ -154,3 +153,16 @@ class Run(Struct, frozen=True, kw_only=True):
     cluster: str | None = None  # the profile that it ran through
     job: str | None = None  # Slurm's id
     nodes: int = 1
+
+    @property
+    def broke_off(self) -> bool:
+        return any(side.cause and side.cause.kind == JOB for side in self._sides)
+
+    @property
+    def is_void(self) -> bool:
+        """It broke off, and had found no failure that stands."""
+        return self.broke_off and all(side.status != "failed" for side in self._sides)
+
+    @property
+    def _sides(self) -> list[Side]:
+        return [pair.side(name) for pair in self.pairs for name in SIDES]

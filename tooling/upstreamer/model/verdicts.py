@@ -7,7 +7,7 @@ from typing import Any, Literal
 from upstreamer.model import cases, chance, overrides
 from upstreamer.model.declared import as_declared
 from upstreamer.model.errors import Exit
-from upstreamer.model.evidence import SIDES, Pair, Run, Side, SideName
+from upstreamer.model.evidence import JOB, SIDES, Pair, Run, Side, SideName
 from upstreamer.model.figures import Measured, measure
 from upstreamer.model.series import Role, Validation
 
@@ -99,6 +99,9 @@ def judge(
     Those with the `wanted` overrides decide. By default those with none do, so that no override
     can hide a failure; and only where none of those ran, the latest ones.
     """
+    cited = tuple(runs)
+    # A job that was ended from outside says nothing of the code, so any other run says more.
+    runs = [run for run in runs if not run.is_void] or runs
     ran = [run for run in runs if run.pairs]
     if wanted is None:
         wanted = {} if any(not run.overrides for run in ran) else (ran or runs)[-1].overrides
@@ -107,7 +110,7 @@ def judge(
     }
     return replace(
         _judge_pool(validation, runs, wanted),
-        cited=tuple(runs),
+        cited=cited,
         others=tuple(
             (f"with {flags or 'no override'}", _judge_pool(validation, runs, each).verdict)
             for flags, each in others.items()
@@ -150,7 +153,8 @@ def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally
     failed = [each for each in counted if each[1].status == "failed"]
     unexpected = [each for each in failed if not as_declared(validation, each[1])]
     # A side that could not run counts only while its run is the latest; a failure counts for good.
-    unusable = [each for each in every if each[1].status == "error" and each[0] is runs[-1]]
+    latest = next((run for run in reversed(runs) if not run.broke_off), runs[-1])
+    unusable = [each for each in every if each[1].status == "error" and each[0] is latest]
     if name == "after" and not unusable:
         unusable = [
             (run, pair.after, pair.seed)
@@ -172,6 +176,8 @@ def _decide(found: Judgement) -> tuple[Verdict, str]:
     validation, before, after = found.validation, found.before, found.after
     for name in SIDES:
         if (side := found.tally(name).side).status == "error" and side.cause:
+            if side.cause.kind == JOB:
+                return "inconclusive", side.cause.message
             return "inconclusive", f"the {name} side does not count: {side.cause.message}"
     if "skipped" in (before.side.status, after.side.status):
         if before.side.status == "passed" and validation.role == "proof":

@@ -14,7 +14,7 @@ from upstreamer.adapters.store.jobs import JobStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.model.errors import InputError, StaleError, UnavailableError
-from upstreamer.model.evidence import Cause, Run
+from upstreamer.model.evidence import JOB, Cause, Run
 from upstreamer.model.pending import Pending
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import result_of
@@ -91,7 +91,7 @@ def _store(workspace: Workspace, seen: Seen, give_up: bool) -> None:
     earlier = _result(workspace, job.series)
     for index, task in left.items():
         with evidence.recording(task.run.id, None) as logs:
-            run = _read_run(workspace, seen, index, logs) if task.trees else task.run
+            run = _read_run(seen, index, logs) if task.trees else task.run
             evidence.write(logs, replace(run, finished=datetime.now(UTC)))
     overridden = any(task.run.overrides for task in job.tasks)
     if overridden or earlier is None or earlier != _result(workspace, job.series):
@@ -105,7 +105,7 @@ def _result(workspace: Workspace, name: str) -> str | None:
         return None
 
 
-def _read_run(workspace: Workspace, seen: Seen, index: int, logs: Path) -> Run:
+def _read_run(seen: Seen, index: int, logs: Path) -> Run:
     job, folder = seen.job, JobFolder(Path(seen.job.folder))
     staged, reports = job.tasks[index], list(read_reports(folder.reports(index)))
     collector = Collector(staged, logs)
@@ -114,19 +114,13 @@ def _read_run(workspace: Workspace, seen: Seen, index: int, logs: Path) -> Run:
     why = folder.why_unfinished(index, seen.state, reports)
     if not folder.path.is_dir():
         why = "lost its folder"
-    cause = Cause("job", (), f"the Slurm job {seen.hopeless or why or 'left damaged reports'}")
-    if why:
+    cause = Cause(JOB, (), f"the Slurm job {seen.hopeless or why or 'left damaged reports'}")
+    if broke_off := bool(why) or not collector.is_whole:
         collector.void(cause)
     (logs / "job.log").write_text(folder.output(index))
     run = conclude(staged, collector, cause, Workspace(folder.workspace))
-    places = {
-        **dict.fromkeys(folder.stages().get("hosts", "").split(), "<node>"),
-        str(folder.path.parents[1]): "<shared>",
-        str(folder.path): "<job>",
-        str(folder.harness): "upstreamer/harness",
-        str(workspace.root): "",
-    }
-    notes = [] if why or run.skipped else [f"ran through Slurm, on {counted(run.nodes, 'node')}"]
+    places = dict.fromkeys(folder.stages().get("hosts", "").split(), "<node>")
+    notes = [] if broke_off else [f"ran through Slurm, on {counted(run.nodes, 'node')}"]
     return replace(
         run, job=job.id or seen.id, places={**places, **run.places}, notes=(*run.notes, *notes)
     )

@@ -62,8 +62,9 @@ def _with_nodes(run: Run, nodes: list[NodeReport]) -> Run:
     )
     drivers = " and ".join(dict.fromkeys(node.driver for node in nodes if node.driver))
     places = {name: f"<node {n}>" for n, node in enumerate(nodes) for name in node.names}
+    places.update({user: "<user>" for node in nodes for user in node.users})
     places.update({node.scratch: "<scratch>" for node in nodes})
-    short = (f"node {n} {node.shortage}" for n, node in enumerate(nodes) if node.shortage)
+    short = (f"{node.shortage} (node {n})" for n, node in enumerate(nodes) if node.shortage)
     return replace(
         run,
         hardware=hardware,

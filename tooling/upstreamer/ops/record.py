@@ -17,6 +17,7 @@ from upstreamer.adapters.launch.collector import Collector
 from upstreamer.adapters.launch.job import Plan, Prepared, command_line, places, prepare
 from upstreamer.adapters.launch.reports import Progress, Report
 from upstreamer.adapters.launch.sides import unusable
+from upstreamer.adapters.render.private import own_names
 from upstreamer.adapters.store.evidence import EvidenceStore, new_run_id
 from upstreamer.adapters.store.series import StoredSeries
 from upstreamer.base import files
@@ -91,6 +92,7 @@ class Recorder:
             inputs=inputs_of(self.context.workspace, self.series, self.validation),
             hardware=hardware.describe(),
             versions={"upstreamer": __version__},
+            places=dict(own_names()),
             overrides=given.stored(self.validation),
             deviations=tuple(given.deviations(self.validation)),
         )
@@ -133,7 +135,7 @@ class Recorder:
             run=replace(
                 run,
                 command=command_line(prepared.job, python),
-                places=places(prepared.job, python, cache),
+                places={**places(prepared.job, python, cache), **run.places},
                 launcher=plan.launcher,
                 notes=tuple(notes),
                 versions={**run.versions, **versions},

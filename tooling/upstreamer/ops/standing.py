@@ -146,7 +146,11 @@ def _standing(
     validation: Validation, now: Inputs, runs: Sequence[Run], made: Run | None
 ) -> Standing:
     # Whatever their name was, or renaming a validation would erase its failures.
-    if current := _matching(runs, now):
+    current = _matching(runs, now)
+    # Earlier runs still stand, but a job that broke off must not pass on their credit.
+    if made and made.broke_off and any(run.id == made.id for run in current):
+        return Standing(validation, judge(validation, [made]), [], current)
+    if current and not _only_seem_current(current, runs):
         # A plain run that was skipped here must not hide what another machine ran with overrides.
         chosen = made if made and (made.pairs or made.overrides) else None
         wanted = chosen.overrides if chosen and any(r.id == chosen.id for r in current) else None
@@ -156,6 +160,7 @@ def _standing(
     own = [run for run in ours if run.validation == validation.name]
     if not own:
         return Standing(validation, None, [])
+    own = [run for run in own if not run.is_void] or own
     # A skipped run records no helpers, so by its inputs the real runs beside it would not count.
     real = (run for run in own if run.pairs and not changes(own[0].inputs, run.inputs))
     last = (own[0] if own[0].pairs else next(real, own[0])).inputs
@@ -163,6 +168,13 @@ def _standing(
     as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
     alike = _matching(runs, last)
     return Standing(validation, judge(as_then, alike), changes(last, now), alike)
+
+
+def _only_seem_current(current: Sequence[Run], runs: Sequence[Run]) -> bool:
+    """A job that never got to import a helper outlives the real runs that an edit of that ends."""
+    return all(run.is_void for run in current) and any(
+        not run.is_void and not changes(current[-1].inputs, run.inputs) for run in runs
+    )
 
 
 def _matching(runs: Sequence[Run], inputs: Inputs) -> list[Run]:

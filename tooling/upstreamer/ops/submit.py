@@ -37,6 +37,10 @@ class Cluster:
         """Asks Slurm at once, so that nothing is installed for a cluster that is not there."""
         profile = clusters.load_profile(context.workspace, name)
         slurm_name = slurm.cluster_name()
+        if not (profile.ranks_per_node or profile.gpus_per_node):
+            cpus = slurm.cpus_per_node(profile.partition)
+            room = cpus and max(1, cpus // profile.cpus_per_rank)
+            profile = structs.replace(profile, ranks_per_node=room)
         return cls(profile, clusters.shared_folder(context.workspace, profile), slurm_name)
 
 
@@ -48,12 +52,13 @@ def submit(
     workspace.require_series(name)
     job_name = f"upstreamer-{name.replace('/', '-')[:60]}-{secrets.token_hex(4)}"
     folder = JobFolder(on.shared / jobs.FOLDERS / job_name)
-    with context.working():
+    cache = Cache(context.say, on.shared)
+    cache.wheels = context.cache.wheels  # what `fetch` got serves a login node with no network
+    with context.working(), cache.in_use():
         if as_run and use is None:
             apply(context, name)
         _, series, built = load_for_running(context, name, use)
         validations = series.settings.validation
-        cache = Cache(context.say, on.shared)
         others = [workspace.state, context.cache.root, cache.root, folder.path.parent]
         folder.path.mkdir(mode=0o700, parents=True)
         try:
@@ -65,7 +70,13 @@ def submit(
                 for validation in validations
                 for chosen in where.each(series.settings.needs(validation))
             ]
-            made = [_stage(each, on, folder, index) for index, each in enumerate(recorders)]
+            places = {
+                str(on.shared): "<shared>",
+                str(folder.path): "<job>",
+                str(folder.harness): "upstreamer/harness",
+                str(workspace.root): "",
+            }
+            made = [_stage(each, profile, places, folder, n) for n, each in enumerate(recorders)]
             steps = {index: step for index, (_, step) in enumerate(made) if step}
             for step in steps.values():
                 step.job["original"] = str(workspace.root)
@@ -88,13 +99,15 @@ def submit(
 
 
 def _stage(
-    recorder: Recorder, on: Cluster, folder: JobFolder, index: int
+    recorder: Recorder, profile: Profile, places: dict[str, str], folder: JobFolder, index: int
 ) -> tuple[Staged, Step | None]:
-    plan = recorder.plan()
-    run = structs.replace(recorder.begin(), hardware=hardware.UNKNOWN, cluster=on.profile.name)
-    if why := on.profile.why_not(plan.validation):
+    plan, run = recorder.plan(), recorder.begin()
+    run = structs.replace(
+        run, hardware=hardware.UNKNOWN, cluster=profile.name, places={**run.places, **places}
+    )
+    if why := profile.why_not(plan.validation):
         return Staged(run=structs.replace(run, skipped=why), validation=recorder.validation), None
-    layout = on.profile.layout(plan.validation)
+    layout = profile.layout(plan.validation)
     folder.task(index).mkdir()
     staged, ready = recorder.stage(
         structs.replace(run, nodes=len(layout)), plan, folder.task(index)

@@ -9,7 +9,7 @@ import msgspec
 
 from upstreamer.adapters.launch import slurm
 from upstreamer.adapters.launch.batch import JobFolder, Tail
-from upstreamer.adapters.launch.reports import RankProgress, Report
+from upstreamer.adapters.launch.reports import RankProgress, Report, Starting
 from upstreamer.base.locks import Say
 from upstreamer.model.errors import UnavailableError
 from upstreamer.model.pending import Pending
@@ -79,10 +79,13 @@ def _is_on_its_way(job: Pending) -> bool:
 
 
 def watch(
-    jobs: Sequence[Pending], say: Say, show: Show, patience: float = float("inf")
+    jobs: Sequence[Pending], say: Say, show: Show, patience: float, *, logs: bool
 ) -> Iterator[Seen]:
-    """Each job once: when it is over, or as it stands when `patience` runs out."""
-    followed = {job.name: _Follower(job, say) for job in jobs}
+    """Each job once: when it is over, or as it stands when `patience` runs out.
+
+    With `logs`, every line of every rank is said, and not only shown while it is the last.
+    """
+    followed = {job.name: _Follower(job, say, logs) for job in jobs}
     began = answered = asked = time.monotonic()
     due, told = began, None
     try:
@@ -112,8 +115,9 @@ def watch(
 
 
 class _Follower:
-    def __init__(self, job: Pending, say: Say) -> None:
-        self.job, self._say = job, say
+    def __init__(self, job: Pending, say: Say, logs: bool) -> None:
+        self.job, self._say, self._wants_logs = job, say, logs
+        self._ranks: list[Tail] = []
         self._folder = JobFolder(Path(job.folder))
         self._log = Tail(self._folder.log)
         self._tasks = {n: self._folder.reports(n) for n, task in enumerate(job.tasks) if task.trees}
@@ -125,14 +129,26 @@ class _Follower:
         return before != self._stages
 
     def catch_up(self) -> list[RankProgress]:
-        for line in self._log.lines():
-            self._say(f"{self.job.series}: | {line.decode(errors='replace').rstrip()}")
+        self._say_lines(self._log, "")
         for index, tail in self._tasks.items():
             for report in read_reports(tail):
+                self._say_logs()
                 if news := news_of(self.job.tasks[index], report):
                     self._say(news)
+                if isinstance(report, Starting) and self._wants_logs:
+                    ranks = range(self.job.tasks[index].validation.ranks)
+                    self._ranks = [Tail(Path(report.logs, f"rank-{n}.log")) for n in ranks]
+        self._say_logs()
         running = [index for index in self._tasks if f"task-{index}" not in self._stages]
         return self._folder.progress(running[0]) if running else []
+
+    def _say_logs(self) -> None:
+        for rank, tail in enumerate(self._ranks):
+            self._say_lines(tail, f"rank {rank} ")
+
+    def _say_lines(self, tail: Tail, whose: str) -> None:
+        for line in tail.lines():
+            self._say(f"{self.job.series}: {whose}| {line.decode(errors='replace').rstrip()}")
 
     def tell(self, seen: Seen) -> None:
         if seen.over:

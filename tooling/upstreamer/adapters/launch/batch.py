@@ -82,7 +82,7 @@ class JobFolder:
             "#!/bin/bash",
             f'upstreamer_note() {{ echo "$*" >> {stages}; }}',
             f"[ ! -s {stages} ] || exit 1  # a requeued job must not add to its first attempt",
-            "upstreamer_note hosts $(scontrol show hostnames) || exit 1",
+            'upstreamer_note hosts "$SLURM_JOB_NODELIST" $(scontrol show hostnames) || exit 1',
             "trap 'upstreamer_note ended' EXIT",
         ]
         for number, line in enumerate(profile.setup, 1):

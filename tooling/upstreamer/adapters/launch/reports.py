@@ -47,6 +47,7 @@ class HostReport(Struct, tag_field="event", tag="host"):
 
 class NodeReport(Struct):
     names: list[str]
+    users: list[str]
     scratch: str
     hardware: Hardware
     driver: str
@@ -91,4 +92,10 @@ class Lost(Struct, tag_field="event", tag="lost"):
     why: str
 
 
-Report = SideReport | HostReport | NodesReport | Lost | Starting | Progress | Cold | Failure
+class Steady(Struct, tag_field="event", tag="steady"):
+    """The job has outlived its latest side by so long that its own end cannot have failed that."""
+
+
+Report = (
+    SideReport | HostReport | NodesReport | Lost | Steady | Starting | Progress | Cold | Failure
+)

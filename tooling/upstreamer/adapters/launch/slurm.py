@@ -42,7 +42,7 @@ _HOPELESS = {
 }
 # The variables of a job that we run in, our own devices, and what would filter or block a command.
 _NOT_PASSED_ON = re.compile(
-    rf"SLURM_(?!CONF|JWT|CLUSTERS)|SQUEUE_|SCANCEL_|SBATCH_(WAIT$|ARRAY|ERROR)"
+    rf"SLURM_(?!CONF|JWT|CLUSTERS)|SINFO_|SQUEUE_|SCANCEL_|SBATCH_(WAIT$|ARRAY|ERROR)"
     rf"|{VISIBLE_GPUS}$|{VISIBLE_CORES}$"
 )
 
@@ -76,6 +76,17 @@ def _call(*command: str, failing: str = "Slurm does not answer") -> str:
 def cluster_name() -> str:
     found = re.search(r"(?m)^ClusterName\s*= (.*)", _call("scontrol", "show", "config"))
     return found[1] if found else ""
+
+
+def cpus_per_node(partition: str | None) -> int | None:
+    """Of the smallest node in these partitions, or in the default one."""
+    listing = _call("sinfo", "--noheader", "--all", "--exact", "--format=%P|%c")
+    counts = [
+        int(cpus)
+        for name, default, cpus in re.findall(r"(?m)^(.*?)(\*?)\|([1-9]\d*)", listing)
+        if (name in partition.split(",") if partition else default)
+    ]
+    return min(counts, default=None)
 
 
 def submit(arguments: Sequence[str]) -> str | None:

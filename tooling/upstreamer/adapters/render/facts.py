@@ -85,6 +85,7 @@ class ValidationFacts:
     test_summary: str | None
     tests: list[TestFacts]
     figures: Sequence[Measured]
+    spans_nodes: bool
 
 
 def gather(
@@ -108,7 +109,7 @@ def gather(
         shows=" ".join(validation.shows.split()),
         runs=max(judgement.before.total, judgement.after.total),
         sides=[_side(name, judgement, read_log, places) for name in SIDES],
-        ran_on=_ran_on(validation, ran[-1]) if ran else "",
+        ran_on=_ran_on(validation, ran[-1]) + _nodes(ran) if ran else "",
         machines=list(dict.fromkeys(map(_machine, ran))),
         deviations=[public(each, places) for each in judgement.deviations],
         install=_install(needs, validation),
@@ -127,6 +128,7 @@ def gather(
             for each in cases.worst_first(judgement.tests)
         ],
         figures=[_figure(each, places) for each in judgement.figures],
+        spans_nodes=any(run.nodes > 1 for run in ran),
     )
 
 
@@ -214,6 +216,13 @@ def _ran_on(validation: Validation, run: Run) -> str:
     return f"{ranks} on {device}{backends}"
 
 
+def _nodes(runs: Sequence[Run]) -> str:
+    counts = sorted({run.nodes for run in runs})
+    if counts[1:]:
+        return f", in runs on {' and on '.join(map(str, counts))} nodes"
+    return f", across {counts[0]} nodes" if counts[0] > 1 else ""
+
+
 def _machine(run: Run) -> str:
     hardware = run.hardware
     devices = counted(hardware.accelerators) or "CPU only"
@@ -223,6 +232,7 @@ def _machine(run: Run) -> str:
         if (key := label.lower()) in run.versions
     ]
     machine = f"{devices}; {hardware.cpu}, {hardware.cores} cores, {hardware.system}"
+    machine += f" ({run.nodes} nodes together)" * (run.nodes > 1)
     return "; ".join(filter(None, [machine, ", ".join(versions)]))
 
 

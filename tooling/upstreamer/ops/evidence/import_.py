@@ -1,6 +1,7 @@
 """Add a bundle's runs to the workspace. All of it is checked before anything is written."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,8 +75,8 @@ def _check_record(packed: Packed, run: Run) -> None:
             check_relative(name)
         if run.finished.tzinfo is None or run.started.tzinfo is None:
             raise ValueError("its times have no time zone")
-        if any(folder[:1] != "/" or "\\" in name for folder, name in run.places.items()):
-            raise ValueError("its places are not folders with plain names")
+        if not all(map(_is_place, run.places, run.places.values())):
+            raise ValueError("its places are not folders, hosts and users with plain names")
         try:
             evidence.check_settings(run)
             verdict_of(run)
@@ -83,6 +84,13 @@ def _check_record(packed: Packed, run: Run) -> None:
             raise ValueError(f"its settings are damaged, or of a newer version: {error}") from None
     except ValueError as error:
         raise ValueError(f"the run {packed.id}: {error}") from None
+
+
+def _is_place(key: str, name: str) -> bool:
+    """Anything else would let a bundle reword a description."""
+    if key.startswith("/"):
+        return "\\" not in name
+    return "/" not in key and re.fullmatch(r"<(user|host|node( \d+)?)>", name) is not None
 
 
 def _plan(workspace: Workspace, name: str, offered: Offered) -> Imported:
