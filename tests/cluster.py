@@ -8,8 +8,10 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import tomlkit
 
 from support import wait_for, write
@@ -61,6 +63,12 @@ def why_not():
         return "only root can start Slurm"
     tried = subprocess.run([*_CONTAINED, "--net", "--uts", "true"], capture_output=True, text=True)
     return f"cannot make namespaces: {tried.stderr.strip()}" if tried.returncode else None
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Cluster:
@@ -136,8 +144,12 @@ class Cluster:
 
     def pull_the_plug(self, name):
         process = self._running.pop(name)
+        below = (
+            psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        )
         process.kill()
         process.wait()
+        wait_for(lambda: not any(map(_is_alive, below)))
 
     def stop(self):
         for name in reversed(list(self._running)):

@@ -107,8 +107,10 @@ def _cluster():
 
 
 @pytest.fixture
-def slurm(_cluster, sealed, monkeypatch):
+def slurm(_cluster, sealed, monkeypatch, tmp_path):
     """A two-node Slurm, which its commands on PATH reach."""
     monkeypatch.setenv("PATH", f"{_cluster.bin}:{os.environ['PATH']}")
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))  # a node that is killed cannot tidy up
     yield _cluster
     _cluster.drain()

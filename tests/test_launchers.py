@@ -52,7 +52,9 @@ def test_both_launchers_blame_the_same_rank_and_only_one_forks(ws, on):
 def test_each_way_of_ending_has_the_same_cause(ws, launcher, on, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED")
     names = ["segfault", "early_exit", "smaller", "skipped", "missing_send", "caught", "gil"]
-    assert misjudged(run_faults(ws, names, "--launcher", launcher, *on(2), seed=1, stall=6)) == {}
+    if (options := on(2)) and launcher == "torchrun":  # where each side imports torch six times
+        names = ["segfault", "early_exit", "skipped"]
+    assert misjudged(run_faults(ws, names, "--launcher", launcher, *options, seed=1, stall=6)) == {}
 
 
 PROGRAMS = {

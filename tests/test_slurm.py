@@ -104,11 +104,11 @@ def test_later():
 def test_pytest_ranks_keep_in_step_across_nodes_with_fetched_wheels(ws, slurm, index):
     wheel = index.wheel("extra", "1.0", {"extra.py": ""})
     ws.set(requirements=["extra"])
-    ws.ok("fetch")
-    wheel.unlink()
     add_profile(ws, cpus_per_rank=5)  # so one of a node's 8 holds one rank
     write(ws.root, {"validation/toy/test_it.py": SUITE})
     ws.add_table(pytest=["validation/toy/test_it.py"], fails_with="^hang")
+    ws.ok("fetch")
+    wheel.unlink()
     validation = ws.ok("validate", "--on", "two").validation
     assert [(each["before"], each["after"]) for each in validation["tests"]] == [
         ("failed", "passed"),
@@ -178,7 +178,7 @@ def test_detached_jobs_run_what_was_submitted_and_are_collected_once(ws, slurm, 
 
     collectors = [ws.spawn("collect", "--wait") for _ in range(2)]
     for each in collectors:
-        assert "pending (JobHeldUser)" in each.stderr.readline()
+        assert any("pending (JobHeldUser)" in line for line in each.stderr)
     slurm.call("scontrol", "release", ",".join(job["id"] for job in jobs.values()))
     for outcome in map(finish, collectors):
         assert outcome.rows["toy/other"]["result"] == "proven"
@@ -204,7 +204,7 @@ time.sleep(600)
 @pytest.fixture
 def waiting(ws, slurm, tmp_path):
     """Submits with the given command, and returns its result once the after side runs."""
-    add_profile(ws, ranks_per_node=1, setup=[f"export TMPDIR={tmp_path / 'home'}"])
+    add_profile(ws, ranks_per_node=1)
     ws.add_validation(WAITS, env={"READY": str(tmp_path / "ready")}, timeout=500)
 
     def start(command, *options):
@@ -323,6 +323,8 @@ def test_a_job_that_does_not_get_to_run_says_why(ws, slurm):
     outcome = ws.run("validate", "--on", "small", "--ranks", 3)
     assert_inconclusive(outcome, "can never start")
 
+    add_profile(ws, "python", python="~/missing/python")
+    assert "home/missing/python" in ws.fails(4, "validate", "--on", "python")
     add_profile(ws, "typo", partition="mian")
     assert re.search("never start.*partition", ws.fails(4, "validate", "--on", "typo"))
     assert len(ws.records()) == 4

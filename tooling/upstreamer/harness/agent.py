@@ -45,7 +45,8 @@ def main(job_file: str) -> None:
         reaper.stand_guard(guard)
         os._exit(_work(job))
     # SIGCONT ends a suspension, after which every limit would seem to have passed.
-    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT):
+    warnings = (signal.SIGUSR1, signal.SIGUSR2)  # as `sbatch --signal` sends
+    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT, *warnings):
         signal.signal(each, lambda number, _frame: sys.exit(128 + number))
     try:
         code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])

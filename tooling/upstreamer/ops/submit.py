@@ -64,7 +64,7 @@ def submit(
         try:
             snapshot.take(workspace.root, folder.workspace, validations, others)
             fixed = replace(context, workspace=Workspace(folder.workspace), cache=cache)
-            where = replace(where, python=where.python or profile.python)
+            where = replace(where, python=where.python or clusters.interpreter(workspace, profile))
             recorders = [
                 Recorder(fixed, series, built, validation, chosen)
                 for validation in validations

@@ -123,7 +123,8 @@ class JobFolder:
         stages = self.stages()
         if (code := stages.get(f"task-{index}")) == "0":
             return None
-        if ending := slurm.ENDINGS.get(state or slurm.state_in(self.output(index)) or ""):
+        logged = slurm.state_in(self.output(index))
+        if ending := slurm.ENDINGS.get(state or "") or slurm.ENDINGS.get(logged or ""):
             return ending if stages else f"{ending} before it started"
         if not stages and state:
             return "failed before it wrote anything: do the nodes see the shared folder?"

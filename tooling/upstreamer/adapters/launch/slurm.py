@@ -112,5 +112,6 @@ def cancel(name: str) -> None:
 
 def state_in(log: str) -> str | None:
     """How a job ended, from what Slurm wrote in its log. The queue forgets within minutes."""
-    found = re.search(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT .*", log)
+    # A step alone is also cancelled by srun, when one of its nodes has failed.
+    found = re.search(r"\*\*\* (?:JOB|STEP(?=.* DUE TO )) \S+ ON \S+ CANCELLED AT .*", log)
     return found and next(state for words, state in _LAST_WORDS.items() if words in found[0])

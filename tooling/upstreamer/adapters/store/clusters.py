@@ -27,14 +27,23 @@ def load_profile(workspace: Workspace, name: str) -> Profile:
     )
 
 
+def _path(workspace: Workspace, profile: Profile, key: str) -> Path:
+    written: str = os.path.expandvars(os.path.expanduser(getattr(profile, key)))
+    if "$" in written:
+        raise InputError(f"cluster {profile.name}: {key} has a variable that is not set: {written}")
+    return workspace.root / written
+
+
+def interpreter(workspace: Workspace, profile: Profile) -> str | None:
+    """A bare name is left to be found on PATH."""
+    if profile.python and {"/", "$"} & set(profile.python):
+        return str(_path(workspace, profile, "python"))
+    return profile.python
+
+
 def shared_folder(workspace: Workspace, profile: Profile) -> Path:
     """Only its last part is made: more that is missing means that a disk is not mounted."""
-    written = os.path.expandvars(os.path.expanduser(profile.shared))
-    if "$" in written:
-        raise InputError(
-            f"cluster {profile.name}: shared has a variable that is not set: {written}"
-        )
-    folder = (workspace.root / written).resolve()
+    folder = _path(workspace, profile, "shared").resolve()
     if not folder.parent.is_dir():
         raise UnavailableError(
             f"cluster {profile.name}: the shared folder cannot be made in {folder.parent}",
