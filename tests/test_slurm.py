@@ -26,7 +26,7 @@ def reports(ws):
     return file.read_text()
 
 
-def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, monkeypatch):
+def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, index, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", TOKEN)
     monkeypatch.setenv("COPY", f"https://{TOKEN}@forge")
     setup = ["echo loading modules", "export SITE=ours GITEA_TOKEN=from-the-set-up", "env > seen"]
@@ -44,15 +44,19 @@ def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, mo
         # Rank 2 fails first, although its node's clock is the one behind.
         if RANK and not toy.FIXED:
             RANK == 2 or dist.recv(torch.ones(1), 2)
-            raise ValueError("the bug")
+            raise ValueError(f"the bug on {os.uname().nodename}")
         dist.barrier()
     """
-    ws.add_validation(body, prelude=GLOO, ranks=3, repeat=2)
+    ws.add_validation(body, prelude=f"import extra\n{GLOO}", ranks=3, repeat=2)
+    wheel = index.wheel("extra", "1.0", {"extra.py": ""})
+    ws.set(requirements=["extra"])
+    ws.ok("fetch")
+    wheel.unlink()  # so the login node has no network either
     outcome = ws.ok("run", "--on", "two", "--logs")
 
     validation, job, (run,) = outcome.validation, outcome.row["job"], ws.records()
     assert (validation["verdict"], validation["before"]["failed"]) == ("fixed", 2)
-    assert blamed(validation["before"]) == ("exception", [2], "ValueError: the bug")
+    assert blamed(validation["before"]) == ("exception", [2], "ValueError: the bug on node-b")
     assert [re.search("^on .*", log, re.M)[0] for log in logs(validation["after"])] == [
         f"on node-a {job['id']} ours 0 0 2 None None",
         f"on node-a {job['id']} ours 0 1 2 None None",
@@ -72,8 +76,12 @@ def test_ranks_span_the_nodes_in_one_job_and_one_of_them_is_blamed(ws, slurm, mo
     shutil.copytree(ws.root, elsewhere.root, ignore=shutil.ignore_patterns(".upstreamer"))
     ws.ok("evidence", "export", "-o", "runs.tar.gz")
     elsewhere.ok("evidence", "import", "runs.tar.gz")
-    for text in (description, elsewhere.description()):
-        assert all(each in text for each in ("on <node 1>", "as <user>"))
+    texts = [description, elsewhere.description()]
+    assert all(each in text for each in ("on <node 1>", "as <user>") for text in texts)
+    elsewhere.ok("report")
+    pages = sorted(elsewhere.root.glob(".upstreamer/rendered/report.*"))
+    assert len(pages) == 3
+    for text in (*texts, *map(Path.read_text, pages)):
         assert not [each for each in (*NODES, "operator", "shared disk") if each in text]
     assert not list(ws.root.parent.glob("shared disk/upstreamer-jobs/*"))
     assert "sacct" not in slurm.calls()
@@ -91,7 +99,7 @@ def test_the_torchrec_series_is_proven_across_both_nodes(slurm, tmp_path):
 
 
 SUITE = """
-import extra, os, pytest, toy, torch, torch.distributed as dist
+import os, pytest, toy, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 def test_hangs():
     if toy.FIXED or dist.get_rank():
@@ -101,14 +109,10 @@ def test_later():
 """
 
 
-def test_pytest_ranks_keep_in_step_across_nodes_with_fetched_wheels(ws, slurm, index):
-    wheel = index.wheel("extra", "1.0", {"extra.py": ""})
-    ws.set(requirements=["extra"])
+def test_pytest_ranks_keep_in_step_across_nodes(ws, slurm):
     add_profile(ws, cpus_per_rank=5)  # so one of a node's 8 holds one rank
     write(ws.root, {"validation/toy/test_it.py": SUITE})
     ws.add_table(pytest=["validation/toy/test_it.py"], fails_with="^hang")
-    ws.ok("fetch")
-    wheel.unlink()
     validation = ws.ok("validate", "--on", "two").validation
     assert [(each["before"], each["after"]) for each in validation["tests"]] == [
         ("failed", "passed"),
