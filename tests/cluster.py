@@ -166,6 +166,17 @@ class Cluster:
     def state(self, job):
         return self.call("squeue", "-h", "--states=all", "-o%T", "-j", job)
 
+    def expire(self, job):
+        """Slurm refuses an end that is past, as `now` is if a second begins on the way."""
+
+        def is_accepted():
+            with suppress(subprocess.CalledProcessError):
+                self.call("scontrol", "update", f"JobId={job}", "TimeLimit=0:0", "EndTime=now")
+                return True
+            return self.state(job) != "RUNNING"
+
+        wait_for(is_accepted)
+
     def drain(self):
         """End what a test has left."""
         self.call("scancel", "--user=root")

@@ -254,7 +254,7 @@ def test_a_time_limit_is_known_after_slurm_has_forgotten_the_job(
     ws, slurm, waiting, monkeypatch, tmp_path
 ):
     job = waiting(ws.ok, "--detach").row["job"]["id"]
-    slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=0:0", "EndTime=now")
+    slurm.expire(job)
     wait_for(lambda: slurm.state(job) == "TIMEOUT")
     stand_in(monkeypatch, tmp_path, "squeue", "echo 'no controller' >&2; exit 1")
     assert "no controller" in ws.fails(4, "collect")
