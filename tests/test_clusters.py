@@ -142,3 +142,11 @@ def test_names_are_hidden_where_a_local_run_is_imported(ws, monkeypatch, tmp_pat
     ws.ok("evidence", "export", "-o", "runs.tar.gz")
     elsewhere.ok("evidence", "import", "runs.tar.gz")
     assert elsewhere.description().count("<user> ran this on <host>") == 2
+
+
+@pytest.mark.parametrize(("text", "said"), [('{"format": 2}', "newer"), ("{", "damaged")])
+def test_a_jobs_record_that_cannot_be_read_is_named_and_kept(here, text, said):
+    write(here.root, {".upstreamer/jobs/toy/fix/one.json": text})
+    for command in ("collect", "status"):
+        assert said in here.fails(2, command)
+    assert (here.root / ".upstreamer/jobs/toy/fix/one.json").read_text() == text

@@ -297,9 +297,12 @@ if os.path.exists("{tmp_path}/unlucky") and int(os.environ["UPSTREAMER_SEED"]) %
     ws.add_validation(body, prelude=f"import toy{waits}", ranks=1, repeat=2, timeout=500)
     ws.ok("validate", "--on", "two")
     add_profile(ws, "held", options=["--hold"])
-    ws.ok("validate", "--on", "held", "--detach")
+    assert ws.ok("status").row["jobs"] == []
+    job = ws.ok("validate", "--on", "held", "--detach").row["job"]["id"]
+    assert f"job {job} on held is waiting for `collect`" in ws.text("status").out
+    assert f"job {job} on held may change the verdict" in ws.ok("describe", "toy/fix").err
     assert_inconclusive(ws.run("collect", "--cancel", "--wait"), "was cancelled before it started")
-    assert ws.ok("status").row["result"] == "proven"
+    assert (ws.ok("status").row["result"], ws.ok("status").row["jobs"]) == ("proven", [])
 
     (tmp_path / "unlucky").touch()
     ws.ok("validate", "--on", "two", "--detach")

@@ -98,6 +98,10 @@ def status_fields(status: "Status", evidence: Path) -> Fields:
             "reason": check.reason,
         },
         "pull_request": status.pull and pull_fields(status.pull),
+        "jobs": [
+            {"id": job.id, "cluster": job.cluster, "submitted": job.submitted.isoformat()}
+            for job in status.jobs
+        ],
         "checkout": status.checkout,
         "result": status.result,
         "stale": any(each.changed for each in status.standings),
@@ -151,6 +155,7 @@ def status_lines(status: "Status") -> list[str]:
         lines.append(f"  reason: {printable(settings.reason)}")
     if status.rebasing:
         lines.append("  a rebase is waiting for --continue or --abort")
+    lines += [f"  {printable(job.label)} is waiting for `collect`" for job in status.jobs]
     if check := status.check:
         parts = [check.report.outcome, summary(check.report), check.reason]
         found = printable(", ".join(filter(None, parts)))

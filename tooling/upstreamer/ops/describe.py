@@ -10,6 +10,7 @@ from upstreamer.adapters.render.redact import public, without_local_paths
 from upstreamer.adapters.store import prose, published
 from upstreamer.adapters.store.conventions import conventions_of
 from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.jobs import JobStore
 from upstreamer.adapters.store.series import StoredSeries, load_prose, load_series, title_and_prose
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base.text import MIB
@@ -104,6 +105,8 @@ def draft(context: Context, series: StoredSeries) -> Draft:
     warnings = {"boxes": "; ".join(faults)} if faults else {}
     if prose.is_behind(workspace, series):
         warnings["prose"] = "the diff has changed since description.md did: see that it still fits"
+    if jobs := ", ".join(job.label for job in JobStore(workspace).pending(series.name)):
+        warnings["jobs"] = f"{jobs} may change the verdict, once `upstreamer collect` has it"
     verdicts = {each.validation.name: each.verdict for each in judgements}
     revision = Revision.of(series.settings.pin.label, patches, series.below.values(), verdicts)
     return Draft(

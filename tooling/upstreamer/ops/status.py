@@ -9,8 +9,10 @@ from msgspec import structs
 from upstreamer.adapters.store import published, rebases
 from upstreamer.adapters.store.answers import Sources
 from upstreamer.adapters.store.evidence import EvidenceStore
+from upstreamer.adapters.store.jobs import JobStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.model.pending import Pending
 from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
 from upstreamer.model.verdicts import Result, Verdict
@@ -29,6 +31,7 @@ class Status:
     pull: Synced | None  # as `publish` or `status --sync` last saw it
     sources: Sources = field(default_factory=Sources)
     setbacks: tuple[Verdict, ...] = ()  # the check's bad verdicts, where its finding is good
+    jobs: tuple[Pending, ...] = ()  # on a cluster, and not collected yet
 
 
 def status(context: Context, name: str) -> Status:
@@ -36,7 +39,7 @@ def status(context: Context, name: str) -> Status:
     # No lock: every file that this reads is written whole, so it need not wait for anything.
     workspace = context.workspace
     series, store = load_series(workspace, name), EvidenceStore(workspace, name)
-    runs = store.runs()
+    jobs, runs = JobStore(workspace), store.runs()
     found = standings(workspace, series, runs)
     checkout = workspace.checkouts / name
     inputs = {path for run in runs for path in run.inputs.files}
@@ -68,9 +71,10 @@ def status(context: Context, name: str) -> Status:
         Sources(
             files=sorted(set(map(str, read))),
             folders=sorted(str(workspace.root / path) for path in inputs if path.endswith("/")),
-            evidence=[str(store.folder)],
+            evidence=[str(store.folder), str(jobs.folder(name))],
         ),
         tuple(each.verdict for each in bad),
+        tuple(jobs.pending(name)),
     )
 
 

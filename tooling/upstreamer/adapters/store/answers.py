@@ -30,7 +30,7 @@ class Sources(NamedTuple):
 
     files: Sequence[str] = ()
     folders: Sequence[str] = ()  # where it matters which Python files they hold
-    evidence: Sequence[str] = ()  # folders of runs
+    evidence: Sequence[str] = ()  # folders of runs or jobs, which come and go whole
 
 
 class Answers:

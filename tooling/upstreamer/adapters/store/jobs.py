@@ -8,8 +8,9 @@ import msgspec
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files, locks
 from upstreamer.base.locks import Say
-from upstreamer.model.errors import IntegrityError
+from upstreamer.model.errors import InputError, IntegrityError
 from upstreamer.model.pending import Pending
+from upstreamer.model.series import FORMAT
 
 FOLDERS = "upstreamer-jobs"  # in a shared folder, next to its cache
 
@@ -25,16 +26,26 @@ class JobStore:
     def pending(self, series: str) -> list[Pending]:
         """Oldest first. This reads the workspace alone, and does not ask Slurm."""
         found = []
-        for path in (self._folder / series).glob("*.json"):
-            try:
-                with suppress(FileNotFoundError):  # collected meanwhile
-                    found.append(msgspec.json.decode(path.read_bytes(), type=Pending))
-            except (msgspec.DecodeError, UnicodeError) as error:
-                raise IntegrityError(
-                    f"the job's record {self._workspace.label(path)} is damaged: {error}",
-                    f"Remove it, and cancel the job with `scancel --name {path.stem}`.",
-                ) from None
+        for path in self.folder(series).glob("*.json"):
+            with suppress(FileNotFoundError):  # collected meanwhile
+                found.append(self._read(path))
         return sorted(found, key=lambda job: job.submitted)
+
+    def _read(self, path: Path) -> Pending:
+        data, label = path.read_bytes(), self._workspace.label(path)
+        try:
+            stated = msgspec.json.decode(data, type=dict[str, object]).get("format")
+            if isinstance(stated, int) and stated > FORMAT:
+                raise InputError(f"{label}: format {stated} needs a newer upstreamer")
+            return msgspec.json.decode(data, type=Pending)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise IntegrityError(
+                f"the job's record {label} is damaged: {error}",
+                f"Remove it, and cancel the job with `scancel --name {path.stem}`.",
+            ) from None
+
+    def folder(self, series: str) -> Path:
+        return self._folder / series
 
     def write(self, job: Pending) -> None:
         files.write_atomic(self._file(job), msgspec.json.encode(job) + b"\n")
@@ -54,7 +65,7 @@ class JobStore:
         return locks.exclusive(path, f"the jobs of {series}", say)
 
     def _file(self, job: Pending) -> Path:
-        return self._folder / job.series / f"{job.name}.json"
+        return self.folder(job.series) / f"{job.name}.json"
 
 
 def folders_beside(cache_root: Path) -> list[Path]:
