@@ -4,12 +4,14 @@ They come from real runs, with the folder names in the evidence replaced by `/ex
 The bundle is an export of that workspace.
 """
 
+import json
 import shutil
 
 import pytest
 
 from recorded import BUNDLE, FIXTURE, bare, stored, with_runs
 from support import PROJECT, Workspace, replace, snapshot, write
+from upstreamer.adapters.forge import block
 from upstreamer.model.patch import parse_patches
 
 
@@ -35,6 +37,20 @@ def test_a_bundle_of_format_1_imports_whole(tmp_path):
         str(path.relative_to(FIXTURE / "evidence")): data for path, data in original.items()
     }
     assert "AssertionError: the bug" in workspace.description()
+
+
+def test_a_published_record_and_body_of_format_1_open_whole(tmp_path):
+    workspace, folder = with_runs(tmp_path / "old"), FIXTURE.with_name("published-format-1")
+    shutil.copytree(folder, workspace.root / ".upstreamer/published/toy")
+    record = json.loads((folder / "fix.json").read_text())
+    assert record["pull"].items() <= workspace.ok("status").row["pull_request"].items()
+    body = block.parse((folder / "body.md").read_text())
+    assert not body.edited
+    (revision,) = body.stamp.revisions
+    assert (revision.patches[0].subject, revision.verdicts) == (
+        "Divide by the size",
+        {"cpu": "skipped"},
+    )
 
 
 @pytest.mark.parametrize(
