@@ -7,10 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
-import cmarkgfm
-from cmarkgfm.cmark import Options
-
-from support import FIXED, GLOO, PROJECT, Workspace, write
+from support import FIXED, GLOO, html, write
 from upstreamer.adapters.store import published, workspace
 from upstreamer.model.publication import Publication, Synced
 
@@ -39,13 +36,6 @@ def eventful(ws, upstream):
     assert ws.validate(_HANG, prelude=GLOO, ranks=3, **keys).row["result"] == "proven"
     ws.ok("rebase", "--check")
     sync(ws, notes=(MARKUP,))
-
-
-def recorded(folder):
-    """A copy of stored runs: `cpu` is fixed, with a setup patch, and `gpu` is skipped."""
-    ws = Workspace(shutil.copytree(PROJECT / "tests/fixtures/format-1", folder / "recorded"))
-    shutil.copytree(ws.root / "evidence", ws.root / ".upstreamer/evidence")
-    return ws
 
 
 def copy_series(ws, name):
@@ -102,9 +92,7 @@ class Report:
         paths = [Path(self.outcome.json[key]) for key in ("html", "markdown", "junit")]
         self.path, self.sources = paths[0], [path.read_text() for path in paths]
         self.page = Parsed(self.sources[0])
-        self.summary = Parsed(
-            cmarkgfm.github_flavored_markdown_to_html(self.sources[1], Options.CMARK_OPT_UNSAFE)
-        )
+        self.summary = Parsed(html(self.sources[1]))
         self.junit = ElementTree.parse(paths[2]).getroot()
         self.texts = [self.page.text, self.summary.text, " ".join(self.junit.itertext())]
 

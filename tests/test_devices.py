@@ -111,20 +111,20 @@ torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
 torch.cuda.get_device_name, torch.cuda.nccl.version = "NVIDIA H100 #{}".format, lambda: (2, 28, 9)
 torch._C._cuda_setDevice = lambda index: print("bound to", index)
 """
+STARTS_CUDA = """
+print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
+torch.cuda._queued_calls[-1][0]()
+torch.cuda.is_initialized = lambda: True
+assert toy.FIXED
+"""
 
 
 def test_a_cuda_run_binds_when_cuda_starts_and_records_the_versions(ws, monkeypatch, tmp_path):
     stand_in(monkeypatch, tmp_path, "nvidia-smi", f"echo '{GPUS}'")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1,0")
     write(tmp_path, {"site/sitecustomize.py": TORCH_WITH_GPUS})
-    body = """
-        print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
-        torch.cuda._queued_calls[-1][0]()
-        torch.cuda.is_initialized = lambda: True
-        assert toy.FIXED
-    """
     keys = {"device": "cuda", "launcher": "fork", "env": {"PYTHONPATH": str(tmp_path / "site")}}
-    validation = ws.validate(body, prelude="import toy, torch", **keys).validation
+    validation = ws.validate(STARTS_CUDA, prelude="import toy, torch", **keys).validation
     logs = [Path(each).read_text() for each in validation["after"]["logs"]]
     assert logs == ["sees 2,1\nbound to 0\n", "sees 2,1\nbound to 1\n"]
     description = ws.description()

@@ -9,7 +9,7 @@ import pytest
 from msgspec import structs
 
 import recorded as runs
-from reporting import MARKUP, Report, add_run, copy_series, cpu_run, eventful, recorded, sync
+from reporting import MARKUP, Report, add_run, copy_series, cpu_run, eventful, sync
 from support import lib, replace, snapshot, write
 from upstreamer.adapters.render.report import pages
 from upstreamer.adapters.store import rebases, series, workspace
@@ -19,7 +19,8 @@ from upstreamer.model.publication import CheckRun, Review
 
 @pytest.fixture
 def old(tmp_path):
-    return recorded(tmp_path)
+    """`cpu` is fixed, with a setup patch, and `gpu` is skipped."""
+    return runs.with_runs(tmp_path / "recorded")
 
 
 def fail_after(run, folder):

@@ -11,7 +11,7 @@ import pytest
 
 from cluster import NODES, add_profile
 from support import GLOO, PROOF, Workspace, blamed, finish, replace, stand_in, wait_for, write
-from test_devices import GPUS, TORCH_WITH_GPUS
+from test_devices import GPUS, STARTS_CUDA, TORCH_WITH_GPUS
 
 pytestmark = pytest.mark.slurm
 TOKEN = "ghp_" + "a1B2" * 9
@@ -127,13 +127,9 @@ def test_devices_are_those_that_the_nodes_find(ws, slurm, monkeypatch, tmp_path)
     with monkeypatch.context() as elsewhere:
         stand_in(elsewhere, tmp_path / "nodes", "nvidia-smi", f"echo '{GPUS}'")
     write(tmp_path, {"site/sitecustomize.py": TORCH_WITH_GPUS})
-    body = """
-        print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
-        torch.cuda._queued_calls[-1][0]()
-        torch.cuda.is_initialized = lambda: True
-        assert toy.FIXED
-    """
-    ws.add_validation(body, prelude="import toy, torch", ranks=4, device="cuda", launcher="fork")
+    ws.add_validation(
+        STARTS_CUDA, prelude="import toy, torch", ranks=4, device="cuda", launcher="fork"
+    )
     driver = f"PATH={tmp_path}/nodes/bin:$PATH"
     add_profile(ws, "none")
     add_profile(ws, "empty", gpus_per_node=2, setup=[f"PATH={slurm.bin}:/usr/bin:/bin"])

@@ -47,10 +47,6 @@ class Link:
         except (OSError, ValueError):
             raise self._lost("its connection closed") from None
 
-    def close(self) -> None:
-        self._lines.close()
-        self._connection.close()
-
     def _lost(self, how: str) -> LostNodeError:
         return LostNodeError(f"node {self.node} was lost: {how}")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from upstreamer.harness.devices import DEVICE_NAMES
+from upstreamer.harness.devices import shortage
 from upstreamer.model.names import BadValueError, check_argument, check_name, checking
 from upstreamer.model.series import Validation
 
@@ -59,8 +59,7 @@ class Profile(Struct, frozen=True, kw_only=True):
         """Why the validation cannot run here, as far as the profile tells."""
         ranks, room = validation.ranks, self.room(validation)
         if not room:
-            devices = f"{ranks} {DEVICE_NAMES[validation.device]}{'s' * (ranks > 1)}"
-            return f"needs {devices}; the cluster's profile has none"
+            return shortage(validation.device, ranks, 0, "the cluster's profile has")
         if validation.once and ranks > room:
             return f"starts its {ranks} ranks itself, on one node; the cluster's nodes hold {room}"
         return None

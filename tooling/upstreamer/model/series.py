@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, convert, field
 
 from upstreamer.model.conventions import Conventions
 from upstreamer.model.environment import Needs, version_range
@@ -253,3 +253,8 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
             if self.pin.version and version_range(override.versions).contains(self.pin.version):
                 needs = needs.overridden_by(override)
         return needs.overridden_by(validation).normalised()
+
+
+def as_recorded(name: str, settings: Mapping[str, object]) -> Validation:
+    """A validation with the settings that a run stored, whatever they are today."""
+    return convert({**settings, "name": name}, Validation)

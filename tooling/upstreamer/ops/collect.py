@@ -22,7 +22,7 @@ from upstreamer.model.wording import counted
 from upstreamer.ops.concluding import conclude
 from upstreamer.ops.context import Context
 from upstreamer.ops.run import Ran, described
-from upstreamer.ops.standing import current_result, digests, inputs_of, standings
+from upstreamer.ops.standing import current_result, inputs_now, standings
 from upstreamer.ops.validate import Validated, judge_new
 from upstreamer.ops.watching import Seen, read_reports
 
@@ -82,7 +82,8 @@ def collect(context: Context, seen: Seen, *, give_up: bool = False) -> Ran:
 def _store(workspace: Workspace, seen: Seen, give_up: bool) -> None:
     """Runs got their ids at submission, so a collection that was killed is simply finished."""
     job, evidence = seen.job, EvidenceStore(workspace, seen.job.series)
-    left = {n: task for n, task in enumerate(job.tasks) if task.run.id not in evidence.run_ids()}
+    stored = evidence.run_ids()
+    left = {n: task for n, task in enumerate(job.tasks) if task.run.id not in stored}
     if left and not give_up and not Path(job.folder).is_dir():
         raise UnavailableError(
             f"the folder of {job.label} is not there: {job.folder}",
@@ -127,13 +128,9 @@ def _read_run(seen: Seen, index: int, logs: Path) -> Run:
 
 
 def _changes(workspace: Workspace, series: StoredSeries, runs: Sequence[Run]) -> list[str]:
-    named = {each.name: each for each in series.settings.validation}
-    if differing := sorted({run.validation for run in runs} ^ set(named)):
+    now = inputs_now(workspace, series, runs)
+    if differing := sorted({run.validation for run in runs} ^ set(now)):
         return [
-            f"the validation {differing[0]} was {'added' if differing[0] in named else 'removed'}"
+            f"the validation {differing[0]} was {'added' if differing[0] in now else 'removed'}"
         ]
-    found = []
-    for run in runs:
-        now = inputs_of(workspace, series, named[run.validation])
-        found += changes(run.inputs, replace(now, files=digests(workspace, run.inputs.files)))
-    return found
+    return [each for run in runs for each in changes(run.inputs, now[run.validation])]

@@ -5,9 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-from msgspec import structs
-
 from upstreamer import __version__
 from upstreamer.adapters.render.redact import public
 from upstreamer.adapters.render.report import junit, pages, parts
@@ -19,12 +16,10 @@ from upstreamer.base import files
 from upstreamer.model.errors import InputError, UpstreamerError, from_os_error
 from upstreamer.model.evidence import SIDES, Run
 from upstreamer.model.rebase import short
-from upstreamer.model.series import Validation
-from upstreamer.model.staleness import changes
-from upstreamer.model.verdicts import judge
 from upstreamer.ops.context import Context
+from upstreamer.ops.evidence.listing import changed_since, verdict_of
 from upstreamer.ops.places import local_places
-from upstreamer.ops.standing import digests, inputs_of
+from upstreamer.ops.standing import inputs_now
 from upstreamer.ops.status import Status, status
 
 Format = Literal["html", "markdown", "junit"]
@@ -95,9 +90,8 @@ def _entry_or_error(context: Context, name: str, room: int) -> tuple[Entry, Upst
 def _entry(context: Context, name: str, room: int) -> Entry:
     found = status(context, name)
     series, settings = found.series, found.series.settings
-    store = EvidenceStore(context.workspace, name)
-    runs = store.runs()
-    places = _places(context, found, runs)
+    store, runs = EvidenceStore(context.workspace, name), found.runs
+    places = _places(context, found)
     title, prose = title_and_prose(series, load_prose(context.workspace, series))
     log_room = room // 2 // max(len(found.standings), 1)
     checks = (
@@ -128,9 +122,9 @@ def _entry(context: Context, name: str, room: int) -> Entry:
     return scrubbed(entry, places)
 
 
-def _places(context: Context, found: Status, runs: Sequence[Run]) -> dict[str, str]:
+def _places(context: Context, found: Status) -> dict[str, str]:
     """Each run had scratch folders of its own, and only the quoted runs' are worth a search."""
-    every = local_places(context, found.series, runs)
+    every = local_places(context, found.series, found.runs)
     places = {key: name for key, name in every.items() if files.TEMPORARY_PREFIX not in key}
     judgements = [each.judgement for each in found.standings if each.judgement]
     quoted = [each.tally(side).run for each in judgements for side in SIDES]
@@ -140,18 +134,8 @@ def _places(context: Context, found: Status, runs: Sequence[Run]) -> dict[str, s
 def _history(
     context: Context, series: StoredSeries, runs: Sequence[Run], places: Mapping[str, str]
 ) -> tuple[PastRun, ...]:
-    workspace = context.workspace
-    hashes = digests(workspace, {path for run in runs for path in run.inputs.files})
-    now = {
-        each.name: structs.replace(inputs_of(workspace, series, each), files=hashes)
-        for each in series.settings.validation
-    }
-    found = []
+    now, found = inputs_now(context.workspace, series, runs), []
     for run in reversed(runs):
-        changed = {name: changes(run.inputs, inputs) for name, inputs in now.items()}
-        # A run stays current under another name.
-        own = changed.get(run.validation, ["its validation is gone"]) * all(changed.values())
-        as_then = msgspec.convert({**run.inputs.settings, "name": run.validation}, Validation)
         notes = [*["ran for a rebase"] * run.checking, *run.deviations]
         found.append(
             PastRun(
@@ -159,8 +143,8 @@ def _history(
                 validation=run.validation,
                 finished=run.finished,
                 pin=run.inputs.pin.label,
-                verdict=judge(as_then, [run]).verdict,
-                changed=tuple(own),
+                verdict=verdict_of(run),
+                changed=tuple(changed_since(run, now, "its validation is gone")),
                 note=public("; ".join(notes), places),
             )
         )

@@ -19,7 +19,7 @@ from upstreamer.harness.protocol import ABSENT, source_digest
 from upstreamer.model.environment import Needs
 from upstreamer.model.evidence import Hashed, Inputs, Run
 from upstreamer.model.rebase import Basis, Check
-from upstreamer.model.series import Validation
+from upstreamer.model.series import Validation, as_recorded
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import Judgement, Result, judge, result_of
 
@@ -165,7 +165,7 @@ def _standing(
     real = (run for run in own if run.pairs and not changes(own[0].inputs, run.inputs))
     last = (own[0] if own[0].pairs else next(real, own[0])).inputs
     # Judged by the settings that those runs had, not by today's.
-    as_then = msgspec.convert({**last.settings, "name": validation.name}, Validation)
+    as_then = as_recorded(validation.name, last.settings)
     alike = _matching(runs, last)
     return Standing(validation, judge(as_then, alike), changes(last, now), alike)
 

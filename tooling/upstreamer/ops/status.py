@@ -12,6 +12,7 @@ from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.jobs import JobStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.adapters.store.workspace import Workspace
+from upstreamer.model.evidence import Run
 from upstreamer.model.pending import Pending
 from upstreamer.model.publication import Synced
 from upstreamer.model.rebase import Check
@@ -23,6 +24,7 @@ from upstreamer.ops.standing import Standing, current_result, setbacks, standing
 @dataclass(frozen=True)
 class Status:
     series: StoredSeries
+    runs: list[Run]  # oldest first
     standings: list[Standing]
     result: Result | None
     checkout: Path | None
@@ -56,12 +58,14 @@ def status(context: Context, name: str) -> Status:
     read = (
         *series.sources,
         *(workspace.root / path for path in inputs),
-        *(workspace.state / kind / f"{name}.json" for kind in ("checks", "published")),
+        rebases.check_file(workspace, series),
+        published.file(workspace, name),
         checkout,
         checkout / rebases.PENDING,
     )
     return Status(
         series,
+        runs,
         found,
         current_result(found),
         checkout if checkout.is_dir() else None,

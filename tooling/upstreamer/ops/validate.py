@@ -35,8 +35,7 @@ def validate(
     workspace = context.workspace
     workspace.require_series(name)
     with context.working():
-        stored, series, built = load_for_running(context, name, use)
-        earlier = current_result(standings(workspace, stored))
+        stored, earlier, series, built = load_for_running(context, name, use)
         if each and all(one.role != "guard" for one in series.settings.validation):
             raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
         runs = [
@@ -60,8 +59,8 @@ def validate(
 
 def load_for_running(
     context: Context, name: str, use: Source | None
-) -> tuple[StoredSeries, StoredSeries, trees.Built]:
-    """The series as its files have it, and as it is to run, with its commits."""
+) -> tuple[StoredSeries, Result | None, StoredSeries, trees.Built]:
+    """The series as its files have it, with its result; and as it is to run, with its commits."""
     workspace = context.workspace
     with workspace.lock(name, context.say):
         series = load_series(workspace, name)
@@ -69,16 +68,16 @@ def load_for_running(
         built = trees.build(context, series)
         for note in trees.notes(series, built):
             context.say(f"note: {note}")
-        if current_result(standings(workspace, series)) is None:
+        if (earlier := current_result(standings(workspace, series))) is None:
             workspace.set_description_aside(name)
         checkout = Checkout(workspace.checkouts / name)
         if use == "checkout":
-            return series, *_from_checkout(checkout, series, built)
+            return series, earlier, *_from_checkout(checkout, series, built)
         if use is None:
             refuse_unexported(
                 checkout, name, built, "or validate with --use patches or --use checkout"
             )
-    return series, series, built
+    return series, earlier, series, built
 
 
 def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> list[Judgement]:

@@ -11,32 +11,22 @@ from pathlib import Path
 
 import msgspec
 
+from upstreamer.adapters.store import records
 from upstreamer.adapters.store.answers import RECORD
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
 from upstreamer.model import overrides
-from upstreamer.model.errors import InputError, IntegrityError
+from upstreamer.model.errors import IntegrityError
 from upstreamer.model.evidence import Hashed, Run
 from upstreamer.model.names import leaves_tree
-from upstreamer.model.series import FORMAT, Validation
+from upstreamer.model.series import as_recorded
 
 # Lists runs that do not count, while several come or go. Part of a pool could pass for a fix.
 _IN_TRANSIT = ".in-transit"
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def new_run_id(started: datetime) -> str:
     return f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
-
-
-def decode(data: bytes, label: str) -> Run:
-    """Raises msgspec.DecodeError or UnicodeError for a damaged record."""
-    if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
-        raise InputError(f"{label} has format {version}, which needs a newer upstreamer")
-    return msgspec.json.decode(data, type=Run)
 
 
 def check_settings(run: Run) -> None:
@@ -48,7 +38,7 @@ def check_settings(run: Run) -> None:
 def _check_settings(encoded: bytes) -> None:
     name, settings, changes = msgspec.json.decode(encoded)
     try:
-        overrides.applied(msgspec.convert({**settings, "name": name}, Validation), changes)
+        overrides.applied(as_recorded(name, settings), changes)
         overrides.flags(changes)
     except (msgspec.ValidationError, AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"its settings are damaged, or of a newer version: {error}") from None
@@ -129,7 +119,7 @@ class EvidenceStore:
     def read(self, run_id: str) -> Run:
         try:
             with open(f"{self.folder}/{run_id}/{RECORD}", "rb", buffering=0) as file:
-                run = decode(file.read(), f"{self._label}/{run_id}/{RECORD}")
+                run = records.decode(file.read(), Run, f"{self._label}/{run_id}/{RECORD}")
             check_settings(run)
             if run.finished.tzinfo is None:
                 raise ValueError("its time has no time zone")

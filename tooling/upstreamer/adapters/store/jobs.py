@@ -5,12 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from upstreamer.adapters.store import records
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files, locks
 from upstreamer.base.locks import Say
-from upstreamer.model.errors import InputError, IntegrityError
+from upstreamer.model.errors import IntegrityError
 from upstreamer.model.pending import Pending
-from upstreamer.model.series import FORMAT
 
 FOLDERS = "upstreamer-jobs"  # in a shared folder, next to its cache
 
@@ -34,10 +34,7 @@ class JobStore:
     def _read(self, path: Path) -> Pending:
         data, label = path.read_bytes(), self._workspace.label(path)
         try:
-            stated = msgspec.json.decode(data, type=dict[str, object]).get("format")
-            if isinstance(stated, int) and stated > FORMAT:
-                raise InputError(f"{label}: format {stated} needs a newer upstreamer")
-            return msgspec.json.decode(data, type=Pending)
+            return records.decode(data, Pending, label)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise IntegrityError(
                 f"the job's record {label} is damaged: {error}",

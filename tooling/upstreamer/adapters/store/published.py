@@ -4,22 +4,19 @@ from pathlib import Path
 
 import msgspec
 
+from upstreamer.adapters.store import records
 from upstreamer.adapters.store.workspace import Workspace
 from upstreamer.base import files
-from upstreamer.model.errors import InputError, IntegrityError
+from upstreamer.model.errors import IntegrityError
 from upstreamer.model.publication import Publication
 from upstreamer.model.series import FORMAT
 
 
 def read(workspace: Workspace, series: str) -> Publication:
     """An empty record if nothing was published. A damaged one is an error: it protects runs."""
-    path = _file(workspace, series)
+    path = file(workspace, series)
     try:
-        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
-        if isinstance(version := fields.get("format"), int) and version > FORMAT:
-            label = workspace.label(path)
-            raise InputError(f"{label} has format {version}, which needs a newer upstreamer")
-        return msgspec.convert(fields, Publication)
+        return records.decode(path.read_bytes(), Publication, workspace.label(path))
     except FileNotFoundError:
         return Publication(format=FORMAT)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -29,8 +26,8 @@ def read(workspace: Workspace, series: str) -> Publication:
 
 def write(workspace: Workspace, series: str, publication: Publication) -> None:
     data = msgspec.json.format(msgspec.json.encode(publication))
-    files.write_atomic(_file(workspace, series), data + b"\n")
+    files.write_atomic(file(workspace, series), data + b"\n")
 
 
-def _file(workspace: Workspace, series: str) -> Path:
+def file(workspace: Workspace, series: str) -> Path:
     return workspace.state / "published" / f"{series}.json"

@@ -36,13 +36,13 @@ def record_check(
         reason=reason,
         basis=basis,
     )
-    _write(_check_file(workspace, series), check)
+    _write(check_file(workspace, series), check)
 
 
 def last_check(workspace: Workspace, series: StoredSeries) -> Check | None:
     """None once the series has changed."""
     with suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
-        check = _read(_check_file(workspace, series), Check)
+        check = _read(check_file(workspace, series), Check)
         if (check.format, check.fingerprint) == (FORMAT, series.fingerprint):
             return check
     return None
@@ -67,7 +67,7 @@ def resolutions(workspace: Workspace, upstream: str) -> Path:
     return workspace.state / "resolutions" / upstream
 
 
-def _check_file(workspace: Workspace, series: StoredSeries) -> Path:
+def check_file(workspace: Workspace, series: StoredSeries) -> Path:
     return workspace.state / "checks" / f"{series.name}.json"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from upstreamer.adapters.store import bundle, evidence
+from upstreamer.adapters.store import bundle, evidence, records
 from upstreamer.adapters.store.answers import RECORD
 from upstreamer.adapters.store.bundle import Packed
 from upstreamer.adapters.store.evidence import EvidenceStore
@@ -57,7 +57,7 @@ def _examine(path: Path) -> Offered:
     for packed, file, data in bundle.read(path):
         if file.name == RECORD:
             with bundle.refusing(path):
-                offered[packed] = evidence.decode(data, f"the run {packed.id} in {path}")
+                offered[packed] = records.decode(data, Run, f"the run {packed.id} in {path}")
                 _check_record(packed, offered[packed])
     return offered
 

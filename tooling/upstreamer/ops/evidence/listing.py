@@ -1,17 +1,15 @@
 """Each run of a series, and whether it is current."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from upstreamer.adapters.store import published
 from upstreamer.adapters.store.evidence import EvidenceStore
 from upstreamer.adapters.store.series import StoredSeries, load_series
 from upstreamer.adapters.store.workspace import Workspace
-from upstreamer.model.evidence import Run
-from upstreamer.model.series import Validation
+from upstreamer.model.evidence import Inputs, Run
+from upstreamer.model.series import as_recorded
 from upstreamer.model.staleness import changes
 from upstreamer.model.verdicts import Verdict, judge
 from upstreamer.ops.context import Context
@@ -36,15 +34,17 @@ def listed(workspace: Workspace, series: StoredSeries, runs: Sequence[Run]) -> l
     now, cited = inputs_now(workspace, series, runs), published.read(workspace, series.name).cited
     found = []
     for run in runs:
-        # As in a pool, the validation's name only serves the wording.
-        every = {name: changes(run.inputs, inputs) for name, inputs in now.items()}
-        own = every.get(run.validation, [f"the series has no validation {run.validation}"])
         folder = workspace.evidence / series.name / run.id
-        changed = own if all(every.values()) else []
+        changed = changed_since(run, now, f"the series has no validation {run.validation}")
         found.append(Listed(run, folder, verdict_of(run), changed, run.id in cited))
     return found
 
 
+def changed_since(run: Run, now: Mapping[str, Inputs], if_gone: str) -> list[str]:
+    """Nothing if it is current. As in a pool, the validation's name only serves the wording."""
+    every = {name: changes(run.inputs, inputs) for name, inputs in now.items()}
+    return every.get(run.validation, [if_gone]) if all(every.values()) else []
+
+
 def verdict_of(run: Run) -> Verdict:
-    as_then = msgspec.convert({**run.inputs.settings, "name": run.validation}, Validation)
-    return judge(as_then, [run]).verdict
+    return judge(as_recorded(run.validation, run.inputs.settings), [run]).verdict
