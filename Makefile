@@ -7,10 +7,11 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 GITS := $(VENV)/gits
 TOOLS := $(VENV)/tools
 # Every test file whose subject is git's work, and not ranks or environments.
-GIT_TESTS := $(wildcard tests/test_import*.py) $(patsubst %,tests/test_%.py,checkout conflicts \
-	crossing export formats killed landed pins rebase round_trip stacks)
+GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/workspace/test_formats.py \
+	tests/rebase --ignore tests/rebase/test_needed.py
 
-.PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples docs lint format setup
+.PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples
+.PHONY: docs snapshots lint format setup
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status
 
 run: $(READY)
@@ -55,6 +56,9 @@ benchmark-status: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py
+
+snapshots: $(READY)
+	UPDATE_SNAPSHOTS=1 $(BIN)/pytest tests/end_to_end/test_snapshots.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -41,7 +41,7 @@ def build(folder: Path, count: int, nights: int) -> list[Series]:
     series = []
     for number in range(count):
         pin = COMMITS - chance.randint(*PIN_AGES)
-        commits = [edit(f"fix_{number}_{each}") for each in range(chance.choice([1, 1, 1, 2, 3]))]
+        commits = [edit(f"fix_{number}_{step}") for step in range(chance.choice([1, 1, 1, 2, 3]))]
         landed_at = pin + chance.randint(5, 60) if number % 5 == 0 else None
         series.append(Series(f"fix-{number:03d}", pin, commits, landed_at))
 
@@ -49,21 +49,21 @@ def build(folder: Path, count: int, nights: int) -> list[Series]:
     stream = []
     for number in range(COMMITS + nights + 1):
         change = edit(f"step_{number}") if number else dict(bodies)
-        for each in series:
-            for commit in each.commits if each.landed_at == number else ():
+        for fix in series:
+            for commit in fix.commits if fix.landed_at == number else ():
                 change.update(commit)
         bodies.update(change)
         stream.append(_commit("refs/heads/all", f"Step {number}", number, change, bodies))
         stream.append(b"reset refs/tags/c%d\nfrom refs/heads/all\n\n" % number)
-        for each in (each for each in series if each.pin == number):
+        for fix in (fix for fix in series if fix.pin == number):
             own = dict(bodies)
             for branch in ("pin", "work"):
-                stream.append(f"reset refs/heads/{branch}/{each.name}\n".encode())
+                stream.append(f"reset refs/heads/{branch}/{fix.name}\n".encode())
                 stream.append(b"from refs/heads/all\n\n")
-            for at, commit in enumerate(each.commits, 1):
+            for at, commit in enumerate(fix.commits, 1):
                 own.update(commit)
-                subject = f"Mend part {at} of {each.name}"
-                stream.append(_commit(f"refs/heads/work/{each.name}", subject, number, commit, own))
+                subject = f"Mend part {at} of {fix.name}"
+                stream.append(_commit(f"refs/heads/work/{fix.name}", subject, number, commit, own))
     folder.mkdir()
     git(folder, "init", "--quiet", "--bare", "--initial-branch=main")
     git(folder, "fast-import", "--quiet", stdin=b"".join(stream))
@@ -83,7 +83,9 @@ def _commit(
     text = f"commit {ref}\ncommitter Benchmark <benchmark@invalid> {date} +0000\n"
     text += f"data {len(subject)}\n{subject}\n"
     for file in sorted({file for file, _ in change}):
-        content = "".join(_function(file, each, bodies[file, each]) for each in range(FUNCTIONS))
+        content = "".join(
+            _function(file, function, bodies[file, function]) for function in range(FUNCTIONS)
+        )
         path = f"lib/part_{file % 12}/unit_{file % 7}/module_{file}.py"
         text += f"M 100644 inline {path}\ndata {len(content)}\n{content}\n"
     return text.encode()

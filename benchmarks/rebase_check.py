@@ -35,9 +35,9 @@ class Workspace:
         os.environ["UPSTREAMER_CACHE"] = self.cache
         self._set_up("init")
         self._set_up("add", "lib", "--git", str(source))
-        for each in series:
-            name, commits = f"lib/{each.name}", f"pin/{each.name}..work/{each.name}"
-            self._set_up("new", name, "--pin", git(source, "rev-parse", f"pin/{each.name}"))
+        for fix in series:
+            name, commits = f"lib/{fix.name}", f"pin/{fix.name}..work/{fix.name}"
+            self._set_up("new", name, "--pin", git(source, "rev-parse", f"pin/{fix.name}"))
             self._set_up("import", name, "--from", str(source), "--range", commits)
 
     def check(self, *python_options: str) -> None:
@@ -57,9 +57,9 @@ class Workspace:
 def git_loop(clone: Path, workspace: Workspace, series: list[history.Series]) -> None:
     """What a shell script would do. It finds a landed series only if that was not squashed."""
     git(clone, "fetch", "--quiet", "origin", "main")
-    for each in series:
-        patches = sorted((workspace.root / "patches/lib" / each.name).glob("*.patch"))
-        git(clone, "checkout", "--quiet", "--detach", f"c{each.pin}")
+    for fix in series:
+        patches = sorted((workspace.root / "patches/lib" / fix.name).glob("*.patch"))
+        git(clone, "checkout", "--quiet", "--detach", f"c{fix.pin}")
         git(clone, "am", "--quiet", *patches)
         git(clone, "rebase", "--quiet", "origin/main", check=False)
         if (clone / ".git/rebase-merge").exists():

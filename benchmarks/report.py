@@ -58,12 +58,12 @@ def multiply(workspace: Path, real: Path) -> None:
         name = f"toy/copy-{number:03}"
         shutil.copytree(workspace / "patches/toy/mean", workspace / "patches" / name)
         for age in range(RUNS):
-            then = {key: each - timedelta(days=age) for key, each in times.items()}
+            then = {key: moment - timedelta(days=age) for key, moment in times.items()}
             run_id = f"{then['started']:%Y%m%dT%H%M%SZ}-{number:08x}"
             folder = workspace / ".upstreamer/evidence" / name / run_id
             ignore = shutil.ignore_patterns("run.json")
             shutil.copytree(real, folder, ignore=ignore, copy_function=os.link)
-            own = {key: each.isoformat() for key, each in then.items()}
+            own = {key: moment.isoformat() for key, moment in then.items()}
             copy = {**found, **own, "id": run_id, "series": name}
             (folder / "run.json").write_text(json.dumps(copy, indent=2))
     for original in (workspace / "patches/toy/mean", real.parent):
@@ -88,7 +88,7 @@ def main() -> None:
         root = Path(folder)
         multiply(root / "ws", record(root))
         records = (root / "ws/.upstreamer/evidence").glob("*/*/*/run.json")
-        size = sum(each.stat().st_size for each in records) / 1e6
+        size = sum(record.stat().st_size for record in records) / 1e6
         print(f"{SERIES} series of {RUNS} runs: {size:.0f} MB of records; median of {ROUNDS}")
         rounds = [timed_round(root) for _ in range(ROUNDS)]
         plain, ours = map(statistics.median, zip(*rounds, strict=True))

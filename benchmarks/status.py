@@ -1,9 +1,8 @@
-"""Time `--help` and `status` on 100 series, beside an empty Python. Run `make benchmark`."""
+"""Time `--help` and `status` on many series, beside an empty Python. Run `make benchmark`."""
 
 import argparse
 import json
 import os
-import resource
 import shutil
 import statistics
 import subprocess
@@ -13,7 +12,7 @@ import time
 from pathlib import Path
 
 FIXTURE = Path(__file__).parents[1] / "tests/fixtures/format-1"
-SERIES, ROUNDS, TARGET = 100, 7, 0.3
+ROUNDS = 7
 MORE = """
 [[validation]]
 name = "{name}"
@@ -26,14 +25,14 @@ setup = ["setup/0001-get-ready.patch"]
 """
 
 
-def build(root: Path, runs: int) -> None:
+def build(root: Path, series: int, runs: int) -> None:
     """Copies of a recorded run, for three validations of each series. A quarter are stale."""
     shutil.copytree(FIXTURE / "validation", root / "validation")
     (root / "patches/toy").mkdir(parents=True)
     shutil.copy(FIXTURE / "patches/toy/upstream.toml", root / "patches/toy")
     real, skipped = (json.loads(p.read_text()) for p in sorted(FIXTURE.rglob("run.json")))
     timeouts = {"cpu": 100.0, "second": 200.0, "third": 300.0}
-    for name in (f"toy/fix-{number}" for number in range(SERIES)):
+    for name in (f"toy/fix-{number}" for number in range(series)):
         folder = shutil.copytree(FIXTURE / "patches/toy/fix", root / "patches" / name)
         with (folder / "series.toml").open("a") as file:
             file.writelines(MORE.format(name=n, timeout=t) for n, t in list(timeouts.items())[1:])
@@ -51,71 +50,46 @@ def build(root: Path, runs: int) -> None:
             path.write_text(json.dumps({**record, "series": name}, indent=2))
 
 
-def timed(*args: object) -> tuple[float, float, bytes]:
-    """Wall-clock seconds, CPU seconds and the output."""
-
-    def cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    start, used = time.perf_counter(), cpu()
+def timed(*args: object) -> tuple[float, bytes]:
+    """Wall-clock seconds, and the output."""
+    start = time.perf_counter()
     done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, check=True)
-    return time.perf_counter() - start, cpu() - used, done.stdout
+    return time.perf_counter() - start, done.stdout
 
 
-def measure(folder: Path, runs: int) -> None:
-    root, cache = folder / f"workspace-{runs}", folder / "cache"
-    build(root, runs)
-    status = ("-m", "upstreamer", "-C", root, "status")
-
-    def first() -> tuple[float, float, bytes]:
-        shutil.rmtree(cache, ignore_errors=True)
-        return timed(*status)
-
-    def after_an_edit() -> tuple[float, float, bytes]:
-        with (root / "patches/toy/fix-0/series.toml").open("a") as file:
-            file.write("# edited\n")
-        return timed(*status)
-
-    ways = {
-        "an empty Python": lambda: timed("-c", "pass"),
-        "--help": lambda: timed("-m", "upstreamer", "--help"),
-        "status, empty cache": first,
-        "status": lambda: timed(*status),
-        "status --json": lambda: timed(*status, "--json"),
-        "status, one series edited": after_an_edit,
+def measure(root: Path, series: int, runs: int) -> None:
+    build(root, series, runs)
+    commands = {
+        "an empty Python": ("-c", "pass"),
+        "--help": ("-m", "upstreamer", "--help"),
+        "status": ("-m", "upstreamer", "-C", root, "status"),
     }
-    rounds = [{name: way() for name, way in ways.items()} for _ in range(ROUNDS + 1)][1:]
-    for each in rounds:
-        if each["status"][2] != each["status, empty cache"][2]:
-            raise SystemExit("status printed something else from the cache")
-        if each["status"][2].count(b": proven") != SERIES:
-            raise SystemExit("the benchmark's evidence is not current")
-    wall, cpu = (
-        {name: statistics.median(each[name][column] for each in rounds) for name in ways}
-        for column in (0, 1)
-    )
-    print(f"{SERIES} series with {runs} runs each, medians of {ROUNDS} (target: {TARGET} s)")
-    for name in ways:
-        ratio = cpu[name] / cpu["an empty Python"]
-        print(f"  {name:26} {wall[name]:.3f} s, CPU {cpu[name]:.3f} s: {ratio:.1f} empty Pythons")
-    print(f"  the cache makes it {cpu['status, empty cache'] / cpu['status']:.1f} times faster")
+    if timed(*commands["status"])[1].count(b": proven") != series:
+        raise SystemExit("the benchmark's evidence is not current")
+    rounds = [{name: timed(*args)[0] for name, args in commands.items()} for _ in range(ROUNDS)]
+    medians = {name: statistics.median(times[name] for times in rounds) for name in commands}
+    print(f"{series} series with {runs} runs each, medians of {ROUNDS}")
+    for name, seconds in medians.items():
+        print(
+            f"  {name:16} {seconds:.3f} s: {seconds / medians['an empty Python']:.1f} empty Pythons"
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="+", default=[30, 100], help="of each series")
-    parser.add_argument("--profile", action="store_true", help="also profile an empty cache")
+    parser.add_argument("--series", type=int, nargs="+", default=[20, 100])
+    parser.add_argument("--runs", type=int, default=30, help="of each series")
+    parser.add_argument("--profile", action="store_true", help="also profile the last `status`")
     wanted = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="upstreamer-benchmark-") as scratch:
         # With bytecode, as pip installs it.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = f"{scratch}/bytecode"
         os.environ["UPSTREAMER_CACHE"] = f"{scratch}/cache"
-        for count in wanted.runs:
-            measure(Path(scratch), count)
+        for count in wanted.series:
+            measure(workspace := Path(scratch, f"workspace-{count}"), count, wanted.runs)
         if wanted.profile:
-            shutil.rmtree(f"{scratch}/cache")
-            command = ("-m", "upstreamer", "-C", f"{scratch}/workspace-{count}", "status")
-            lines = timed("-m", "cProfile", "-s", "cumulative", *command)[2].decode().splitlines()
+            command = ("-m", "upstreamer", "-C", workspace, "status")
+            lines = timed("-m", "cProfile", "-s", "cumulative", *command)[1].decode().splitlines()
             start = next(at for at, line in enumerate(lines) if "function calls" in line)
             print("\n".join(lines[start : start + 60]))

@@ -1,19 +1,27 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
 
-import cluster
-from support import Index, Upstream, Workspace, lib
+from support import Index, Upstream, Workspace, cluster, lib
 
-pytest_plugins = ["forges.fixtures"]
+pytest_plugins = ["support.forges.fixtures"]
 _REAL_ENVIRONMENT = dict(os.environ)
+_UNSET = ("PYTHONPATH", "PYTEST_ADDOPTS")
+
+# The same examples on every run, and no check that depends on the machine's speed.
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, max_examples=50, deadline=None, suppress_health_check=HealthCheck
+)
+hypothesis_settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
 def sealed(tmp_path, monkeypatch):
     """No test sees the user's home, git settings, cache, package index or GPUs."""
     for name in list(os.environ):
-        if name.startswith(("GIT_", "GH_", "GITHUB_", "PIP_", "XDG_")) or name == "PYTHONPATH":
+        if name.startswith(("GIT_", "GH_", "GITHUB_", "PIP_", "XDG_")) or name in _UNSET:
             monkeypatch.delenv(name)
     for folder in ("home", "index"):
         (tmp_path / folder).mkdir()

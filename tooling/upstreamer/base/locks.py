@@ -1,11 +1,12 @@
 """Locks between commands. The kernel releases them when a command dies."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from upstreamer.model.errors import UnavailableError
+from upstreamer.base.errors import UnavailableError
 
 Say = Callable[[str], None]
 _PATIENCE = 1.0  # seconds before the user is told of the wait
@@ -49,10 +50,21 @@ def in_use(path: Path, what: str, say: Say, *, alone: bool) -> Iterator[None]:
     if path in _shared and not alone:  # taking it again would queue behind a waiting `clean`
         yield
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+
+    def take() -> ReadWriteLock:
         lock = ReadWriteLock(path, is_singleton=False)
         _acquire(lock.acquire_write if alone else lock.acquire_read, what, say)
+        return lock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        try:
+            lock = take()
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                raise
+            os.truncate(path, 0)  # the file's content means nothing; locks on it stay as they are
+            lock = take()
     except sqlite3.Error as error:
         raise UnavailableError(f"cannot lock {what} through {path}: {error}") from None
     _shared.add(path)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from upstreamer.harness import reaper
-from upstreamer.harness.protocol import BOOT
-from upstreamer.model.errors import UnavailableError
-from upstreamer.model.names import without_credentials
+from upstreamer.base.errors import UnavailableError
+from upstreamer.harness.shared import reaper, trace
+from upstreamer.harness.shared.credentials import without_credentials, without_forge_tokens
+from upstreamer.harness.shared.job import BOOT
 
 Child = subprocess.Popen[bytes]
 PIPE = subprocess.PIPE
@@ -38,13 +39,14 @@ class Finished:
 def run(
     command: Sequence[str | Path], *, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> Finished:
+    """The program gets no forge token: pip, a build and even Python run other people's code."""
     with _explained(command):
         child = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=env,
+            env=without_forge_tokens(os.environ if env is None else env),
             cwd=cwd,
         )
     return finish(child)
@@ -52,7 +54,7 @@ def run(
 
 def guarded(command: Sequence[str | Path]) -> list[str | Path]:
     """The same command, which now ends with all that it started even if we are killed."""
-    return [sys.executable, BOOT, "guardian", str(os.getpid()), *command]
+    return [sys.executable, BOOT, "shared.reaper:run_guarded", str(os.getpid()), *command]
 
 
 def finish(child: Child) -> Finished:
@@ -83,7 +85,8 @@ def stream(
         with ended_on_exit(child):
             for line in child.stdout or ():
                 on_line(line)
-            return child.wait()
+            child.wait()
+        return child.returncode
     finally:
         reaper.kill_all(lambda: reaper.in_session(child.pid))
 
@@ -98,9 +101,12 @@ def _explained(command: Sequence[str | Path]) -> Iterator[None]:
 
 @contextmanager
 def ended_on_exit(child: Child) -> Iterator[None]:
-    with child:
+    """Every program passes through here, which logs it, and ends it if it outlives the block."""
+    command = cast(Sequence[str], child.args)
+    with trace.timed(f"process {child.pid}", command) as ending, child:
         try:
             yield
+            ending.text = f"exit code {child.returncode}"
         finally:
             if child.poll() is None:
                 family = reaper.descendants(child.pid)

@@ -1,7 +1,9 @@
-"""The command line's entry: signals, and turning every ending into output and an exit code."""
+"""The entry point: the list of commands, signals, and turning every ending into an exit code."""
 
 import gc
+import importlib
 import io
+import keyword
 import os
 import signal
 import sys
@@ -13,70 +15,71 @@ from typing import NoReturn
 import click
 
 from upstreamer import __version__
-from upstreamer.cli import (
-    cluster_commands,
-    completion,
-    evidence_commands,
-    fetch_command,
-    import_command,
-    publish_commands,
-    rebase_command,
-    report_command,
-    search_commands,
-    series_commands,
-    status_command,
-    validation_commands,
-    workspace_commands,
+from upstreamer.base.errors import (
+    EXPECTED_ERRORS,
+    Exit,
+    InterruptedCommandError,
+    UnknownSeriesError,
+    UpstreamerError,
+    UsageError,
+    explained,
 )
-from upstreamer.cli.group import Commands
-from upstreamer.cli.options import common_options
-from upstreamer.cli.session import Interrupted, Session
-from upstreamer.model.errors import Exit, UpstreamerError, UsageError, from_os_error
+from upstreamer.cli.shared.group import Group
+from upstreamer.cli.shared.options import COMMON_OPTIONS
+from upstreamer.cli.shared.session import Interrupted, Session
 
+# In the order of use. `--help` prints these summaries, so that it need not import every feature.
+COMMANDS = {
+    "init": "Make a workspace in this folder.",
+    "add": "Register an upstream.",
+    "new": "Start the series UPSTREAM/NAME on an exact pin.",
+    "import": "Append patches to a series.",
+    "apply": "Give a git checkout with one commit per patch.",
+    "export": "Write the checkout's commits back as patch files.",
+    "diff": "Show a range-diff against the last committed version.",
+    "validate": "Run the validations before and after; store evidence.",
+    "describe": "Render the PR description from current evidence.",
+    "run": "The main job: apply, validate, describe.",
+    "collect": "Store and judge the results of jobs on a cluster.",
+    "rebase": "Move the pin, and retire what upstream has taken.",
+    "retire": "Take a series out of the active set. Its files stay.",
+    "bisect": "Find the upstream change that ended or began the failure.",
+    "ablate": "Find which hunks the proof needs, and which it does not.",
+    "publish": "Push to your fork, and open or update the pull request.",
+    "status": "Show each series' pin, state, last verdicts and pull request.",
+    "report": "Write where every series stands, as HTML, Markdown and JUnit.",
+    "evidence": "List, move and prune recorded runs.",
+    "fetch": "Download all that validating needs, for use offline.",
+    "doctor": "Check this machine and the workspace's files, offline.",
+    "clean": "Remove what can be rebuilt.",
+    "completion": "Print the script that completes commands, options and series.",
+}
 _CLEAN_UP_SECONDS = 20
 
 
-class InterruptedCommandError(UpstreamerError):
-    kind = "interrupted"
+def load_command(name: str) -> click.Command:
+    """The function `NAME_command` of the module `cli/NAME.py`."""
+    module = f"{name}_" if keyword.iskeyword(name) else name
+    loaded: click.Command = getattr(
+        importlib.import_module(f"upstreamer.cli.{module}"), f"{name}_command"
+    )
+    return loaded
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Group,
+    load=load_command,
+    commands=[click.Command(name, help=summary) for name, summary in COMMANDS.items()],
+    params=list(COMMON_OPTIONS),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="upstreamer")
-@common_options
 def upstreamer() -> None:
     """Keep fixes as patches against a pinned upstream, and prove them on real ranks.
 
     Exit codes: 0 good; 1 a verdict or check is negative; 2 bad usage or input; 3 conflict;
     4 something outside is missing (network, program or hardware).
     """
-
-
-for _command in (
-    workspace_commands.init,
-    workspace_commands.add,
-    series_commands.new,
-    import_command.import_,
-    series_commands.apply,
-    series_commands.export,
-    series_commands.diff,
-    validation_commands.validate,
-    publish_commands.describe,
-    validation_commands.run,
-    cluster_commands.collect,
-    rebase_command.rebase,
-    rebase_command.retire,
-    search_commands.bisect,
-    search_commands.ablate,
-    publish_commands.publish,
-    status_command.status,
-    report_command.report,
-    evidence_commands.evidence,
-    fetch_command.fetch,
-    workspace_commands.doctor,
-    workspace_commands.clean,
-    completion.completion,
-):
-    upstreamer.add_command(_command)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -92,14 +95,14 @@ def main(arguments: Sequence[str]) -> int:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "upstreamer"
         session.fail(UsageError(error.format_message(), f"See `{command} --help`."))
-    except UpstreamerError as error:
-        session.fail(error)
-    except OSError as error:
-        session.fail(from_os_error(error))
+    except UnknownSeriesError as unknown:
+        for name, cause in unknown.errors.items():
+            session.fail(cause, name)
+    except EXPECTED_ERRORS as error:
+        session.fail(explained(error))
     except Interrupted as interrupted:
-        session.fail(
-            InterruptedCommandError(f"stopped by {signal.Signals(interrupted.number).name}")
-        )
+        name = signal.Signals(interrupted.number).name
+        session.fail(InterruptedCommandError(f"stopped by {name}"))
         session.finish()
         return 128 + interrupted.number
     except Exception as error:
@@ -110,19 +113,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def entry() -> NoReturn:
     gc.set_threshold(100_000)  # loading modules and records makes many objects, and no garbage
-    # A signal that is ignored stays so, as under nohup.
-    stopping = [signal.SIGINT, signal.SIGTERM]
-    stopping += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    deaf_until = 0.0
-
-    def interrupt(number: int, _frame: object) -> None:
-        nonlocal deaf_until
-        if time.monotonic() > deaf_until:  # a second Ctrl-C must not cut the clean-up short
-            deaf_until = time.monotonic() + _CLEAN_UP_SECONDS
-            raise Interrupted(number)
-
-    for each in stopping:
-        signal.signal(each, interrupt)
+    _raise_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the locale may be ASCII or Latin-1
@@ -135,4 +126,19 @@ def entry() -> NoReturn:
         click.echo(f"error: cannot write the output: {error.strerror}", err=True)
         sys.exit(Exit.UNAVAILABLE)
     finally:
-        gc.freeze()  # or Python would search them all again as it exits
+        gc.freeze()  # or Python would search all objects for garbage as it exits
+
+
+def _raise_on_signals() -> None:
+    ignore_until = 0.0
+
+    def interrupt(number: int, _frame: object) -> None:
+        nonlocal ignore_until
+        if time.monotonic() > ignore_until:  # a second Ctrl-C must not cut the clean-up short
+            ignore_until = time.monotonic() + _CLEAN_UP_SECONDS
+            raise Interrupted(number)
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, interrupt)

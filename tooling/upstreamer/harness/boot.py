@@ -1,4 +1,4 @@
-"""`python boot.py MODULE ARGS...` runs `main(*ARGS)` of a harness module.
+"""`python boot.py MODULE:FUNCTION ARGS...` calls a function of the harness.
 
 The package is loaded under a private name, so nothing of ours can shadow a module that the
 validation or the upstream imports.
@@ -12,13 +12,14 @@ import types
 _HERE = os.path.dirname(os.path.realpath(__file__))
 
 
-def load(name: str) -> types.ModuleType:
+def call(target: str, *arguments: str) -> None:
     package = types.ModuleType("_upstreamer_harness")
     package.__path__ = [_HERE]
     sys.modules.setdefault(package.__name__, package)
-    return importlib.import_module(f"{package.__name__}.{name}")
+    module, function = target.split(":")
+    getattr(importlib.import_module(f"{package.__name__}.{module}"), function)(*arguments)
 
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _HERE]
-    load(sys.argv[1]).main(*sys.argv[2:])
+    call(*sys.argv[1:])

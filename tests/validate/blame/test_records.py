@@ -1,0 +1,222 @@
+"""The rules of blame and deadlock, on Flight Recorder dumps and no ranks."""
+
+import json
+from dataclasses import replace
+from math import comb
+
+import pytest
+
+from support import PROJECT
+from upstreamer.evidence.run import Rank
+from upstreamer.evidence.significance import fisher
+from upstreamer.evidence.wording import position_rows
+from upstreamer.harness.rank import flight
+from upstreamer.harness.shared import messages, waits
+from upstreamer.harness.shared.activity import Activity, Operation, channel
+from upstreamer.validate.blame.rules import find_cause
+
+WORLD = range(64)
+GROUPS = {"0": list(WORLD), **{f"tp{n}": list(WORLD[8 * n : 8 * n + 8]) for n in range(8)}}
+
+
+def entry(name, seq, state="completed", group="0", size=1024, dtype="BFloat16", p2p=0):
+    """The fields that `dump_json` in torch's FlightRecorderDetail.hpp writes."""
+    return {
+        "record_id": 0,
+        "pg_id": 0,
+        "process_group": [group, "default_pg"],
+        "thread_name": "python",
+        "thread_id": "1",
+        "collective_seq_id": seq,
+        "p2p_seq_id": p2p,
+        "op_id": seq + p2p,
+        "profiling_name": f"nccl:{name}",
+        "time_created_ns": (seq + p2p) * 10**6,
+        "input_sizes": [[size]],
+        "input_dtypes": [dtype],
+        "output_sizes": [[size]],
+        "output_dtypes": [dtype],
+        "state": state,
+        "time_discovered_started_ns": 0,
+        "time_discovered_completed_ns": 0,
+        "retired": state == "completed",
+        "timeout_ms": 600_000,
+        "is_p2p": bool(p2p),
+    }
+
+
+def nccl(entries_of, world=WORLD, ended=None):
+    """Ranks whose dumps have two finished collectives, and then these entries."""
+    config = {name: {"name": name, "desc": "", "ranks": str(each)} for name, each in GROUPS.items()}
+    config["0"]["ranks"] = str(list(world))
+    ranks = []
+    for rank in world:
+        entries = [entry("broadcast", 1), entry("all_reduce", 2), *entries_of(rank)]
+        activity = flight.read(
+            [{"version": "2.10", "pg_config": config, "entries": entries}], 0, {}
+        )
+        code = (ended or {}).get(rank)
+        ranks.append(Rank(rank=rank, exit_code=code, seconds=700, activity=activity))
+    return ranks
+
+
+def stuck(name="all_reduce", seq=3, **more):
+    return entry(name, seq, "started", **more)
+
+
+def test_torchs_own_analyser_reads_these_entries():
+    from torch.distributed.flight_recorder.components.types import Op
+
+    members = {"0": set(WORLD)}
+    assert Op(stuck(), members, "0").type == "all_reduce"
+    received = Op(stuck("recv 3<-2", p2p=1), members, "0")
+    assert (received.src, received.dst) == (2, 3)
+    (ours,) = waits.unfinished(nccl(lambda _: [stuck("recv 3<-2", p2p=1)])[3].activity)
+    assert (ours.name, ours.peer) == ("recv", 2)
+
+
+@pytest.mark.parametrize(
+    ("odd", "text"),
+    [
+        ([], "rank 37 never came to"),
+        ([stuck("_all_gather_base")], "different collectives"),
+        ([stuck(size=512)], "different sizes"),
+        ([stuck(dtype="Float")], "different types"),
+    ],
+)
+def test_one_rank_in_64_is_found(odd, text):
+    cause = find_cause(nccl(lambda rank: odd if rank == 37 else [stuck()]), "stalled for 60 s")
+    assert (cause.kind, cause.ranks, cause.undecided) == ("hang", (37,), False)
+    assert text in cause.detail
+    assert len(cause.waiting) == 63
+    assert [row[:2] for row in position_rows(cause.table)] == [
+        ("0-36, 38-63", "waiting"),
+        ("37", "at fault"),
+    ]
+
+
+def test_blame_follows_waits_from_the_world_into_a_subgroup():
+    def entries(rank):
+        queued = [stuck(seq=1, group="tp4"), entry("all_reduce", 4, "scheduled", group="tp4")]
+        return [] if rank == 37 else queued if rank in GROUPS["tp4"] else [stuck()]
+
+    cause = find_cause(nccl(entries), "stalled for 60 s")
+    assert (cause.ranks, len(cause.waiting)) == ((37,), 63)
+
+
+def test_a_rank_that_skips_its_subgroups_collective_is_outvoted_there():
+    ranks = nccl(lambda n: [stuck(seq=1, group="tp4") if n // 8 == 4 and n != 37 else stuck()])
+    assert find_cause(ranks, "stalled for 60 s").ranks == (37,)
+
+
+def test_a_rank_that_is_held_up_in_a_cycle_is_not_outvoted_with_the_culprit():
+    """Rank 4 skips what it shares with rank 0, for which ranks 1 to 3 then wait."""
+    groups = {"0": tuple(range(8)), "dp": (0, 4), "tp": (0, 1, 2, 3)}
+    ranks = [
+        Rank(
+            rank=rank,
+            exit_code=None,
+            seconds=5,
+            activity=blocked(Operation(group, "barrier", 1), groups=groups, waiting=True),
+        )
+        for rank, group in enumerate(["dp", *["tp"] * 3, *["0"] * 4])
+    ]
+    cause = find_cause(ranks, "deadlock")
+    assert cause.undecided
+    assert 4 in cause.ranks
+
+
+def test_half_against_half_is_not_decided():
+    cause = find_cause(nccl(lambda rank: [stuck(size=1 + rank % 2)]), "stalled for 60 s")
+    assert (cause.ranks, cause.undecided) == (tuple(WORLD), True)
+
+
+@pytest.mark.parametrize(
+    ("callers", "named", "undecided"),
+    [({0}, (0,), False), ({0, 1}, (0, 1, 2, 3), True), ({0, 1, 2}, (3,), False)],
+)
+@pytest.mark.parametrize("still_leaving", [False, True])
+def test_a_call_too_many_is_told_from_an_early_exit_only_by_a_majority(
+    callers, named, undecided, still_leaving
+):
+    others = set(range(4)) - callers
+    exits = {} if still_leaving else dict.fromkeys(others, 0)
+    ranks = nccl(lambda rank: [stuck()] if rank in callers else [], range(4), exits)
+    for rank in others if still_leaving else ():
+        stack = '  File "distributed_c10d.py", line 1, in destroy_process_group\n'
+        activity = replace(ranks[rank].activity, stack=stack)
+        ranks[rank] = Rank(rank=rank, exit_code=None, seconds=700, activity=activity)
+    cause = find_cause(ranks, "deadlock")
+    assert (cause.ranks, cause.undecided) == (named, undecided)
+
+
+def test_ranks_that_nccls_watchdog_aborts_are_not_at_fault():
+    timed_out = {**stuck(), "retired": True}
+    aborted = {rank: -6 for rank in WORLD if rank != 37}
+    cause = find_cause(nccl(lambda rank: [timed_out] * (rank != 37), ended=aborted), None)
+    assert (cause.kind, cause.ranks, len(cause.waiting)) == ("hang", (37,), 63)
+
+
+def test_a_pipeline_is_blamed_on_the_stage_that_did_not_send():
+    def entries(rank):
+        batch = [entry("send 0->1", 2, "scheduled", p2p=1), entry("coalesced", 2, p2p=1)]
+        return batch if rank == 0 else [stuck(f"recv {rank}<-{rank - 1}", 2, p2p=2)] * (rank > 1)
+
+    cause = find_cause(nccl(entries, range(4)), "stalled for 60 s")
+    assert (cause.ranks, cause.waiting) == ((1,), (2, 3))
+
+
+def test_uneven_all_to_all_is_no_mismatch_and_names_nobody_in_particular():
+    cause = find_cause(nccl(lambda rank: [stuck("all_to_all", size=rank)]), "stalled for 60 s")
+    assert (cause.undecided, cause.detail) == (True, "")
+
+
+def test_a_timeout_that_cuts_off_a_moving_job_blames_no_one_rank():
+    ranks = nccl(lambda rank: [stuck(seq=699_900)] * (rank != 37))
+    assert find_cause(ranks, "timeout after 700 s").undecided
+
+
+RECORDED = json.loads((PROJECT / "tests/fixtures/gloo-faults.json").read_text())
+
+
+@pytest.mark.parametrize("fault", RECORDED)
+def test_records_from_gloo_name_their_culprit(fault):
+    culprit, ranks = RECORDED[fault]["culprit"], []
+    for rank in RECORDED[fault]["ranks"]:
+        ranks.append(Rank(**{**rank, "activity": messages.convert(Activity, rank["activity"])}))
+    assert find_cause(ranks, "deadlock").ranks == (culprit,)
+    assert waits.deadlocked({each.rank: each.activity for each in ranks}, range(4))
+
+
+def blocked(*operations, **more):
+    issued = {each.group: each.seq for each in operations if not each.is_message}
+    posted = {channel("0", each.name, each.peer, 0): 1 for each in operations if each.is_message}
+    groups = {"0": (0, 1), "1": (0, 1)}
+    found = Activity(blocked=True, groups=groups, issued=issued, posted=posted)
+    return replace(found, operations=operations, **more)
+
+
+FIRST, SECOND = Operation("0", "barrier", 1), Operation("1", "barrier", 1)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "proven"),
+    [
+        ([blocked(FIRST), blocked(SECOND)], True),
+        ([blocked(FIRST), blocked(FIRST)], False),
+        ([blocked(FIRST), blocked(SECOND, blocked=False)], False),
+        ([blocked(FIRST), Activity(answered=False)], False),
+        ([blocked(FIRST, SECOND), blocked(SECOND)], False),
+        ([blocked(replace(FIRST, timeout=2)), blocked(SECOND)], False),
+        ([blocked(Operation("0", "recv", 1, peer=1 - n)) for n in (0, 1)], True),
+        ([blocked(Operation("0", "recv", 1)), blocked(Operation("0", "send", 1, peer=0))], False),
+    ],
+)
+def test_a_deadlock_is_proven_only_if_nothing_can_finish(ranks, proven):
+    assert waits.deadlocked(dict(enumerate(ranks)), [0, 1]) == proven
+
+
+def test_fishers_test_agrees_with_counting():
+    assert fisher(7, 20, 0, 20) == pytest.approx(comb(20, 7) / comb(40, 7))
+    assert fisher(3, 4, 1, 4) == pytest.approx(17 / 70)
+    assert fisher(3, 3, 0, 3) == 0.05

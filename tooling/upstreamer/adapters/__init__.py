@@ -1,1 +1,0 @@
-"""The outside world: git, pip, ranks, files in the workspace, templates."""

@@ -1,1 +1,0 @@
-"""Git, through GitPython's command layer."""

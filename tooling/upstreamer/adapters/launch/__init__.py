@@ -1,1 +1,0 @@
-"""Ways to run the two sides of a validation."""

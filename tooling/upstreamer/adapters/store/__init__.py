@@ -1,1 +1,0 @@
-"""What is kept on disk: the workspace's files, evidence and the cache."""

@@ -1,0 +1,43 @@
+from typing import Any
+
+import click
+
+from upstreamer.cli.shared.jobs import cluster_options, run_on_cluster
+from upstreamer.cli.shared.options import command, several_series
+from upstreamer.cli.shared.results import report_run
+from upstreamer.cli.shared.run_options import parse_run_options, run_options, showing_ranks
+from upstreamer.cli.shared.session import Session
+from upstreamer.describe.run import run
+from upstreamer.validate.validate import Source
+
+
+@command
+@several_series
+@run_options
+@click.option(
+    "--use",
+    type=click.Choice(["patches"]),
+    help="Run the patch files, and leave a checkout with unexported changes alone.",
+)
+@cluster_options
+def run_command(
+    session: Session,
+    names: tuple[str, ...],
+    use: Source | None,
+    on: str | None,
+    detach: bool,
+    logs: bool,
+    **given: Any,
+) -> None:
+    """The main job: apply, validate, describe.
+
+    No series means every active one, and an upstream's name means its active ones.
+    """
+    options = parse_run_options(several_pythons=True, **given)
+    if on is not None or detach or logs:
+        run_on_cluster(session, names, options, use, on, detach=detach, logs=logs, as_run=True)
+        return
+    context = showing_ranks(session)
+    for name in session.active_series(names):
+        with session.errors_on_row(name):
+            report_run(session, name, run(context, name, options, ignore_checkout=use == "patches"))

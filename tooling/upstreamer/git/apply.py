@@ -1,0 +1,66 @@
+"""Makes new trees from old ones. Nothing here applies a hunk by fuzz."""
+
+from collections.abc import Mapping, Sequence
+
+from upstreamer.base.errors import ConflictError
+from upstreamer.git.repository import SUBMODULE, Entry, Repository, is_folder
+from upstreamer.patches.diff import Diff, FileDiff
+from upstreamer.patches.placement import Source, place
+
+
+def apply_diff(repository: Repository, tree: str, diff: Diff) -> str:
+    """The tree with a stored diff applied. Raises ConflictError, naming the file."""
+    with repository.batch():
+        placed = tuple(_placed(repository, tree, file) for file in diff.files)
+    return apply_exact(repository, tree, Diff(placed))
+
+
+def _placed(repository: Repository, tree: str, file: FileDiff) -> FileDiff:
+    if file.creates:
+        return file
+    entry, old_blob = repository.entry(tree, file.old_path), file.old_blob
+    if entry is None or is_folder(entry):
+        raise ConflictError(f"{file.old_path} does not exist")
+    if not file.hunks or entry.mode == SUBMODULE or (old_blob and entry.id.startswith(old_blob)):
+        return file
+    try:
+        # A stored patch names no blob, and was made for this very file unless the pin was edited.
+        target = Source(file.old_path, repository.content(entry))
+        return place(file, target, trust_numbers=old_blob is None)
+    except ValueError as error:
+        raise ConflictError(f"{file.old_path}: {error}") from None
+
+
+def apply_exact(repository: Repository, tree: str, diff: Diff) -> str:
+    """The tree with a diff whose hunks are known to be at the right lines."""
+    if not diff.files:
+        return tree
+    # `place` has decided whether a hunk belongs at a file's edge, so git need not.
+    command = ("apply", "--cached", "--whitespace=nowarn", "--unidiff-zero")
+    with repository.index(tree) as env:
+        applied = repository.git(*command, stdin=diff.text(), env=env, check=False)
+        if applied.code != 0:
+            raise ConflictError("; ".join(applied.complaint.replace("error: ", "").splitlines()))
+        return repository.git("write-tree", env=env).text
+
+
+def is_applied(repository: Repository, tree: str, diff: Diff) -> bool:
+    with repository.index(tree) as env:
+        reverse = ("apply", "--cached", "--reverse", "--check")
+        return repository.git(*reverse, stdin=diff.text(), env=env, check=False).code == 0
+
+
+def take_paths(repository: Repository, tree: str, source: str, paths: Sequence[str]) -> str:
+    """The tree with the files at or below `paths` as `source` has them."""
+    with repository.batch():
+        removed = dict.fromkeys(repository.entries(tree, paths))
+        return repository.edited(tree, {**removed, **repository.entries(source, paths)})
+
+
+def with_contents(repository: Repository, tree: str, contents: Mapping[str, bytes]) -> str:
+    """The tree with other bytes in some of its files."""
+    entries = repository.entries(tree, contents).items()
+    changed = {
+        path: Entry(old.mode, repository.write_blob(contents[path])) for path, old in entries
+    }
+    return repository.edited(tree, changed)

@@ -1,0 +1,12 @@
+"""What runs inside a rank: the user's program, and what observes it without changing what it does.
+
+warm_parent   imports torch once, and forks the ranks
+program       runs the script, pytest or the command as one rank; start here
+watch         installs the observers below, and notices crashes that an exit code hides
+files         what is imported, read and written
+frameworks    each test of pytest and unittest
+comms         collectives, messages and waits; `flight` reads torch's own records of them
+heartbeat     a thread that shows progress, and answers the supervisor's questions
+hooks         how the observers wrap other people's functions
+startup/      brings the observers into each Python that a rank starts
+"""

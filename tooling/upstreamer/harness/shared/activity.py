@@ -1,0 +1,67 @@
+"""What a rank was doing, and what it raised. Evidence stores these: add fields with defaults."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+JOIN = "join"  # making the group, which all of its members must do
+END_OF_TEST = "end of test"
+Outcome = Literal["passed", "failed", "xfailed", "xpassed", "skipped", "not-run"]  # of a test
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One rank's part in a collective, or a message that it sends or receives."""
+
+    group: str
+    name: str
+    # Counts the group's collectives, or the messages from one rank to another with one tag.
+    seq: int
+    at: float = 0.0  # seconds from the launch
+    done: bool = False
+    sizes: tuple[tuple[int, ...], ...] = ()
+    dtypes: tuple[str, ...] = ()
+    peer: int | None = None  # of a send or recv, unless that takes any sender
+    tag: int = 0
+    timeout: float | None = None
+
+    @property
+    def is_message(self) -> bool:
+        return self.name in ("send", "recv")
+
+
+def channel(group: str, name: str, peer: int | None, tag: int) -> str:
+    """The key under which a rank counts the messages of one kind."""
+    return f"{group} {name} {peer} {tag}"
+
+
+@dataclass(frozen=True)
+class Activity:
+    answered: bool = True  # if not, only the stack is known
+    waiting: bool = False  # some thread waits for communication
+    blocked: bool = False  # no thread can go on until some communication finishes
+    queued: bool = False  # its operations wait on a device, and the host may be anywhere
+    groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    issued: dict[str, int] = field(default_factory=dict)  # collectives, by group
+    posted: dict[str, int] = field(default_factory=dict)  # messages, by channel
+    operations: tuple[Operation, ...] = ()  # oldest first
+    line: str = ""  # the innermost one outside torch and Python
+    stack: str = ""
+    handling: str = ""  # the exception that it is in an `except` or `finally` for
+    wait_error: str = ""  # how its last wait failed, whether or not that was caught
+    logged: str = ""  # the last exception that it caught and printed
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankError:
+    """An exception that ended a rank's script, or failed a test."""
+
+    type: str
+    message: str
+    at: float  # seconds from the launch
+    where: str = ""
+    traceback: str = ""
+    chain: tuple[str, ...] = ()  # the exceptions that led to it
+
+    @property
+    def text(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type

@@ -1,0 +1,46 @@
+"""Describes the interpreter that runs it, without importing torch."""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import re
+import site
+import sys
+import sysconfig
+
+
+def installed() -> dict[str, str]:
+    """Each distribution's version. Of two with one name, the first on the path counts."""
+    versions: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        metadata = distribution.metadata
+        if "Name" in metadata and "Version" in metadata:
+            name = re.sub(r"[-_.]+", "-", metadata["Name"]).lower()
+            versions.setdefault(name, metadata["Version"])
+    return versions
+
+
+def describe(*packages: str) -> None:
+    """Print the description as the last line, with where each of `packages` is installed."""
+    versions = installed()
+    spec = importlib.util.find_spec("torch")
+    torch_file = spec.origin if spec else None
+    sites = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    specs = filter(None, map(importlib.util.find_spec, packages))
+    description = {
+        "executable": sys.executable,
+        "version": platform.python_version(),
+        "prefix": sys.prefix,
+        "base_prefix": os.path.realpath(sys.base_prefix),
+        "purelib": sysconfig.get_path("purelib"),
+        "sites": [folder for folder in sites + site.getsitepackages() if os.path.isdir(folder)],
+        "installed": versions,
+        "torch_file": torch_file,
+        "torch": versions.get("torch") if torch_file else None,
+        "locations": [
+            path for spec in specs for path in spec.submodule_search_locations or [str(spec.origin)]
+        ],
+    }
+    sys.stdout.write("\n" + json.dumps(description) + "\n")

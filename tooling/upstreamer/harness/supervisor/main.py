@@ -1,0 +1,125 @@
+"""Runs each pair of a job, one side after the other, and leaves no process behind."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+from ..shared import events, messages, reaper, reports, variables
+from ..shared.devices import DEVICES
+from ..shared.job import CONTROL, Job, Launch, SideJob
+from ..shared.reports import LaunchReport, RankProgress, Report, SideReport
+from . import accesses
+from .monitor import CannotForkError, Monitor
+from .node import LaunchError, Node
+from .nodes import Link, Nodes
+from .output import Output
+
+_PROGRESS_SECONDS = 0.5
+
+
+def supervise(job_file: str, command_pid: str) -> None:
+    """Run a job on this machine, and report on standard output."""
+
+    def report(message: Report) -> None:
+        sys.stdout.buffer.write(b"\n" + messages.encode(message))
+        sys.stdout.flush()
+
+    job = messages.load(Job, job_file)
+    reaper.stand_guard(int(command_pid), job.temporary)
+    os.chdir(job.folder)
+    try:
+        Supervisor(job, report).run()
+    except LaunchError as error:
+        report(reports.LauncherEnded(error.args[0]))
+    finally:
+        reaper.kill_descendants()
+
+
+class Supervisor:
+    def __init__(self, job: Job, report: Callable[[Report], None], links: Sequence[Link] = ()):
+        self._job, self._report = job, report
+        self._nodes = Nodes(job, links)
+        self._shown_at = 0.0
+        self._sides_with_dynamo: set[str] = set()
+
+    def run(self) -> None:
+        job, nodes = self._job, self._nodes
+        nodes.call(Node.warm_up, job.seeds[0], [])
+        hosts = nodes.call(Node.describe)
+        models = [model for host in hosts for model in host.accelerators]
+        inherited = variables.inherited_settings(job)
+        self._report(reports.HostReport(hosts[0].versions, models, inherited))
+        if DEVICES[job.device].torch_decides and len(models) < sum(job.layout):
+            return
+        for pair in range(len(job.seeds)):
+            try:
+                self._run_pair(pair)
+            except CannotForkError as error:
+                nodes.call(Node.stop_forking)
+                self._report(reports.ForkAbandoned(str(error)))
+                self._run_pair(pair)
+
+    def _run_pair(self, pair: int) -> None:
+        job = self._job
+        # Between pairs, and only if every side imports it anyway, so that the sides start alike.
+        modules = ["torch._dynamo"] if len(self._sides_with_dynamo) == len(job.sides) else []
+        self._nodes.call(Node.warm_up, job.seeds[pair], modules)
+        sides = [self._run_side(side, side.name, pair) for side in job.sides]
+        if job.control and could_be_fixed(*sides):
+            self._run_side(job.sides[0], CONTROL, pair)
+
+    def _run_side(self, side: SideJob, name: str, pair: int) -> SideReport:
+        nodes, report = self._nodes, SideReport(pair, name, [])
+        folder = tempfile.mkdtemp(prefix=f"{name}-{pair + 1}-", dir=self._job.folder)
+        self._report(reports.Starting(pair, name, folder))
+        if any(nodes.call(Node.is_tree_changed, side.tree)):
+            nodes.own.restore_tree(side.tree)  # which all nodes share
+            nodes.call(Node.remember_tree, side.tree)
+        nodes.call(Node.begin_side, side.tree)
+        output = Output(self._job, folder)
+        try:
+            report.launches = self._run_launches(side, self._job.seeds[pair], output)
+        finally:
+            output.close(report)
+        accesses.add_to_report(report, self._job, side.tree, nodes.call(Node.end_side))
+        if any(event.dynamo for event in report.of(events.Finished)):
+            self._sides_with_dynamo.add(side.name)
+        self._report(report)
+        return report
+
+    def _run_launches(self, side: SideJob, seed: int, output: Output) -> list[LaunchReport]:
+        """When a test takes the ranks down with it, new ones run the tests after it."""
+        nodes, launches = self._nodes, []
+        ran: list[str] = []
+        deadline = time.monotonic() + self._job.timeout
+        while True:
+            started = nodes.now()
+            launch = Launch(os.urandom(6).hex(), self._job, side, seed, ran, started[0])
+            nodes.call(Node.open, launch, started)
+            monitor = Monitor(launch, nodes, output, self._show)
+            nodes.call(Node.start, nodes.own.host_store())
+            launches.append(monitor.follow(deadline - launch.started))
+            roster = monitor.roster
+            if not roster.has_tests_left or time.monotonic() > deadline:
+                return launches
+            ran = [*ran, *sorted(roster.begun_anywhere)]
+            for rank in roster.ranks:
+                output.note(rank, f"new ranks run the tests after {roster.begun[-1]}")
+
+    def _show(self, ranks: list[RankProgress]) -> None:
+        if time.monotonic() - self._shown_at > _PROGRESS_SECONDS:
+            self._shown_at = time.monotonic()
+            self._report(reports.Progress(ranks))
+
+
+def could_be_fixed(before: SideReport, after: SideReport) -> bool:
+    """Whether a control could change the verdict. In doubt it could: the command decides."""
+
+    def exited_badly(side: SideReport) -> bool:
+        return any(rank.exit_code != 0 for launch in side.launches for rank in launch.ranks)
+
+    failed_a_test = any(event.error for event in before.of(events.CaseOutcome))
+    crashed = [*before.of(events.Raised), *before.of(events.ChildFailed)]
+    return bool(exited_badly(before) or failed_a_test or crashed) and not exited_badly(after)

@@ -1,1 +1,0 @@
-"""Pure data and rules. Nothing here touches a file or starts a program."""

@@ -1,1 +1,0 @@
-"""One module per use case, and the steps that several of them share."""

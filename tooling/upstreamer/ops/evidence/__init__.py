@@ -1,1 +1,0 @@
-"""Listing, moving and pruning recorded runs."""

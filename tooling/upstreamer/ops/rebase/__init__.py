@@ -1,1 +1,0 @@
-"""Move series to another upstream state. Start reading at `run.py`."""

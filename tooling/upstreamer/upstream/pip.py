@@ -1,0 +1,48 @@
+"""pip, with the user's settings: indexes, links, constraints and proxies are all its business."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from upstreamer.base import process
+from upstreamer.base.process import Finished
+from upstreamer.harness.shared.credentials import without_credentials, without_forge_tokens
+
+
+def pip(*args: str | Path, python: Path | None = None) -> Finished:
+    """Run our own pip, for `python` if given: an environment then needs no pip of its own."""
+    target = ["--python", str(python)] if python else []
+    options = ["--disable-pip-version-check", "--no-input", "--no-color"]
+    # -P: a folder named pip in the current folder must not be what runs.
+    command = [sys.executable, "-P", "-m", "pip", *target, *options, *args]
+    env = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"}
+    # If the whole setting were dropped, pip would take packages of the same names from PyPI.
+    env.update({name: without_credentials(env[name]) for name in _settings_with_forge_tokens()})
+    # An orphaned pip could write into an environment that the next command is rebuilding.
+    return process.run(process.guarded(command), env=env)
+
+
+def _settings_with_forge_tokens() -> list[str]:
+    dropped = os.environ.keys() - without_forge_tokens(os.environ).keys()
+    return sorted(name for name in dropped if name.startswith("PIP_"))
+
+
+def output(finished: Finished) -> str:
+    return without_credentials((finished.stdout + finished.stderr).decode(errors="replace"))
+
+
+def complaint(finished: Finished) -> str:
+    """The lines that say why pip failed."""
+    text = output(finished)
+    lines = re.findall(r"^ERROR: (.*)", text, re.M)[:3]
+    if conflict := re.search(r"The conflict is caused by:\n((?: +.*\n)+)", text):
+        lines[1:] = [line.strip() for line in conflict[1].splitlines()]
+    if "Retrying" in text:
+        lines.insert(0, "the package index did not answer")
+    reasons = [line[:300] for line in lines] or [finished.complaint]
+    reasons += [
+        f"pip is not given the forge token in {name}: put the index's password in ~/.netrc"
+        for name in _settings_with_forge_tokens()
+    ]
+    return "; ".join(reasons)

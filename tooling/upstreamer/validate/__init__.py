@@ -1,0 +1,18 @@
+"""Runs a series' validations without and with its patches, and stores what happened as evidence.
+
+One run passes through these modules, in this order:
+
+    validate       the command: runs every validation of a series, and judges the runs; start here
+    runner         one validation: prepares it, launches it, and stores the run
+    environments/  the interpreter that the ranks use
+    job            each side's tree, and the job for the harness; `packages` names the upstream's
+    native_parts   builds a tree, or lays it over the installed package
+    local          starts the harness on this machine, where `cluster` would use a scheduler
+    collector      gathers the harness's reports into pairs of sides
+    sides          one side's record; `passing` finds the failures that exit code 0 hides
+    blame/         why a side failed, and which rank is at fault
+    build_run      the whole run's record; `inputs` decides which files it depends on
+
+`trials` makes runs that are no evidence, for `per_patch`, `needed`, bisect and ablate. The verdict
+of a run is decided in `evidence.verdicts`.
+"""

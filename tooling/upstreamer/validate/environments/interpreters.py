@@ -1,0 +1,47 @@
+"""What a Python interpreter has installed."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from upstreamer.base import process
+from upstreamer.base.errors import UnavailableError
+from upstreamer.harness.shared.job import BOOT
+
+
+class Interpreter(msgspec.Struct, frozen=True):
+    executable: str
+    version: str
+    prefix: str
+    base_prefix: str
+    purelib: str
+    sites: tuple[str, ...]
+    installed: dict[str, str]
+    torch_file: str | None
+    torch: str | None
+    locations: tuple[str, ...]  # of the packages that were asked about
+
+    @property
+    def search_path(self) -> str:
+        """Our PATH, with this interpreter's programs first."""
+        return os.pathsep.join([os.path.dirname(self.executable), *os.get_exec_path()])
+
+
+def inspect(python: str | None, packages: Sequence[str] = ()) -> Interpreter:
+    """`python` is a path or a name on PATH; None means the interpreter that runs upstreamer."""
+    path = shutil.which(os.path.expanduser(python or sys.executable))
+    if path is None:
+        raise UnavailableError(
+            f"there is no Python interpreter {python!r}", "Give --python a path or a name on PATH."
+        )
+    # Not resolved: a virtual environment's python is a link that must be run by its own name.
+    finished = process.run([os.path.abspath(path), BOOT, "shared.probe:describe", *packages])
+    try:
+        return msgspec.json.decode(finished.stdout.splitlines()[-1], type=Interpreter)
+    except (IndexError, msgspec.DecodeError):
+        raise UnavailableError(
+            f"{path} does not work as Python 3.10 or newer: {finished.complaint.splitlines()[-1]}"
+        ) from None

@@ -1,0 +1,108 @@
+"""Wheels that were fetched ahead. Unlike an environment, they can be copied to another machine."""
+
+import platform
+import zipfile
+import zlib
+from pathlib import Path
+
+from upstreamer.base import files
+from upstreamer.base.errors import UnavailableError
+from upstreamer.base.process import Finished
+from upstreamer.harness.shared.credentials import without_credentials
+from upstreamer.upstream import pip
+from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.workspace.cache import Cache
+from upstreamer.workspace.needs import Needs
+
+
+def fetch(cache: Cache, needs: Needs, python: Interpreter, *, torch: bool) -> list[Path]:
+    """Source archives are built now, while their build tools can be downloaded."""
+    own = [needs.torch_requirement] if torch and needs.torch else []
+    if not own and not needs.requirements:
+        return []
+    folder = _folder(cache, needs)
+    target = files.short_hash(python.version.split(".")[:2], platform.machine(), own)
+    listing = folder / f"{_key(needs)}-{target}.txt"
+    with cache.lock(f"wheels-{folder.name}", "the wheels"):
+        names = listing.read_text(errors="replace").split() if listing.exists() else []
+        if not names or not all(_is_sound(folder / name) for name in names):
+            _remove_damaged_in(folder)  # or pip would find them there
+            folder.mkdir(parents=True, exist_ok=True)
+            with files.scratch(cache.scratch) as scratch:
+                downloaded = _download(cache, needs, python, own, scratch)
+                names = sorted(wheel.replace(folder / wheel.name).name for wheel in downloaded)
+            files.write_atomic(listing, "".join(f"{name}\n" for name in names).encode())
+    return [folder / name for name in names]
+
+
+def install(cache: Cache, needs: Needs, target: Interpreter, *args: str) -> Finished:
+    """`pip install`: from the wheels alone if they were fetched for these needs, and suffice."""
+    folder, python = _folder(cache, needs), Path(target.executable)
+    if any(folder.glob(f"{_key(needs)}-*.txt")):
+        result = pip.pip("install", "--no-index", "--find-links", folder, *args, python=python)
+        if result.code == 0:
+            return result
+        cache.say(f"the fetched wheels do not serve, so trying the index: {pip.complaint(result)}")
+    return pip.pip("install", *args, python=python)
+
+
+def remove_damaged(cache: Cache) -> list[Path]:
+    """Returns the wheels that were removed."""
+    removed = []
+    for folder in sorted(cache.wheels.glob("*")):
+        with cache.lock(f"wheels-{folder.name}", "the wheels"):
+            removed += _remove_damaged_in(folder)
+    return removed
+
+
+def _remove_damaged_in(folder: Path) -> list[Path]:
+    damaged = [wheel for wheel in sorted(folder.glob("*.whl")) if not _is_sound(wheel)]
+    for wheel in damaged:
+        wheel.unlink()
+    return damaged
+
+
+def _is_sound(wheel: Path) -> bool:
+    """A zip file has a checksum for each of its members."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            return archive.testzip() is None
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+def _download(
+    cache: Cache, needs: Needs, python: Interpreter, own: list[str], scratch: Path
+) -> list[Path]:
+    # A requirement that depends on torch must get one that the series can run with.
+    local = python.torch and f"torch=={python.torch.partition('+')[0]}"
+    constraint, output = scratch / "constraints.txt", scratch / "wheels"
+    constraint.write_text(f"{local if local and not needs.torch else needs.torch_requirement}\n")
+    options = [
+        "--progress-bar=off",
+        f"--wheel-dir={output}",
+        f"--constraint={constraint}",
+        f"--find-links={_folder(cache, needs)}",
+    ]
+    if needs.extra_index:
+        options.append(f"--extra-index-url={needs.extra_index}")
+    wanted = list(needs.requirements or ())
+    cache.say(f"fetching wheels: {without_credentials(' '.join([*own, *wanted]))}")
+    apart = needs.dependencies is False and wanted
+    for step in filter(None, [own, ["--no-deps", *wanted]] if apart else [own + wanted]):
+        result = pip.pip("wheel", *options, *step, python=Path(python.executable))
+        if result.code != 0:
+            raise UnavailableError(
+                f"cannot fetch the series' wheels: {pip.complaint(result)}",
+                "Check the network, pip's settings, and torch and requirements in series.toml.",
+            )
+    return list(output.glob("*.whl"))
+
+
+def _folder(cache: Cache, needs: Needs) -> Path:
+    """One for each extra index, since that is what tells the builds of one torch apart."""
+    return cache.wheels / files.short_hash(needs.extra_index)
+
+
+def _key(needs: Needs) -> str:
+    return files.short_hash(needs.torch, needs.requirements, needs.dependencies)

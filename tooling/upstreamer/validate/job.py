@@ -1,0 +1,153 @@
+"""Lays out a job for the harness: a fresh tree for each side, what to run, and what to watch."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from upstreamer.evidence import expected_failure
+from upstreamer.git.repository import Repository
+from upstreamer.harness.shared.credentials import without_forge_tokens
+from upstreamer.harness.shared.job import BOOT, Job, SideJob
+from upstreamer.validate import packages
+from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.workspace.cache import Cache
+from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.paths import Workspace
+from upstreamer.workspace.settings import Launcher, Validation
+
+_OUR_PACKAGE = str(Path(BOOT).parents[1])
+_IMPORTS_DYNAMO = re.compile(
+    rb"^[^#\n]*(torch\.optim\.|torch\.compile\b|DistributedDataParallel\()", re.M
+)
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """What is to run, with the command line's overrides applied."""
+
+    validation: Validation
+    launcher: Launcher
+    seeds: Sequence[int]
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    job: Job
+    trees: dict[str, str]  # by side
+    absent: dict[str, set[str]]  # for each side, the packages that only the other side has
+
+
+def prepare(
+    workspace: Workspace,
+    cache: Cache,
+    series: StoredSeries,
+    plan: RunPlan,
+    repository: Repository,
+    trees: dict[str, str],
+    folder: Path,
+) -> PreparedJob:
+    upstream, validation = series.upstream, plan.validation
+    listings = {name: repository.entries(tree) for name, tree in trees.items()}
+    offered = {
+        name: packages.importable(listing, upstream.import_path)
+        for name, listing in listings.items()
+    }
+    either = set[str]().union(*offered.values())
+    touched = [path for patch in series.patches.values() for path in patch.diff.paths]
+    every_file = set[str]().union(*listings.values())
+    patched = packages.patched(every_file, upstream.import_path, touched)
+
+    sides = []
+    for name, tree in trees.items():
+        root = folder / name / "tree"
+        repository.unpack(tree, root)
+        roots = [str(root / path) for path in upstream.import_path]
+        sides.append(SideJob(name=name, tree=str(root), import_path=roots))
+    argv, named = _arguments(validation, workspace.root, every_file)
+    if validation.program == "pytest":
+        # pytest looks upward for its settings, and must not find the user's own.
+        (folder / "pytest.ini").write_text("[pytest]\n")
+        # Uncaptured, so that a test that hangs has a log, and its output is a sign of life.
+        argv = ["--capture=no", "-o", f"cache_dir={folder / 'caches' / 'pytest'}", *argv]
+    job = Job(
+        program=validation.program,
+        argv=argv,
+        named=named,
+        env=without_forge_tokens(validation.env),
+        layout=[validation.ranks],
+        once=validation.once,
+        device=validation.device,
+        launcher=plan.launcher,
+        preload=_preload(validation, argv),
+        seeds=list(plan.seeds),
+        # In interleaved repeats, each before side is a control for the pair ahead of it.
+        control=validation.role == "proof" and len(trees) == 2 and len(plan.seeds) == 1,
+        own_hash_seed="PYTHONHASHSEED" in {*os.environ, *validation.env},
+        timeout=validation.timeout,
+        stall=validation.stall,
+        end_deadlocks=expected_failure.ends_deadlocks(validation),
+        figures={figure.name: figure.regex for figure in validation.figure},
+        fails_with=validation.fails_with if validation.program == "command" else None,
+        packages=sorted(upstream.packages or either | patched),
+        changed=sorted({*touched} & every_file),
+        workspace=str(workspace.root),
+        # torch writes modules to the temporary folder, and imports them.
+        not_inputs=[str(workspace.state), str(cache.root), _OUR_PACKAGE, tempfile.gettempdir()],
+        original=str(workspace.root),
+        folder=str(folder),
+        sides=sides,
+        scratch=str(folder),
+    )
+    absent = {name: either - own for name, own in offered.items()}
+    return PreparedJob(job, trees, absent)
+
+
+def _arguments(
+    validation: Validation, root: Path, in_trees: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The arguments, and the workspace's files among them. A folder's name ends in a slash.
+
+    Programs run in the tree, so a path that only the workspace has is made absolute.
+    """
+    if script := validation.script_path:
+        return [str(root / script), *validation.args], [script]
+    argv, named = [], []
+    for argument in validation.arguments:
+        option, path, rest = re.findall(r"(?s)^(--[\w.-]+=|)(.*?)(::.*|)$", argument)[0]
+        path = PurePosixPath(path).as_posix()
+        inside = "/" in argument and not path.startswith("/") and ".." not in path.split("/")
+        ours = inside and path != "." and os.path.exists(root / path)
+        if ours and not any(f"{file}/".startswith(f"{path}/") for file in in_trees):
+            named.append(f"{path}/" if (root / path).is_dir() else path)
+            argument = f"{option}{root / path}{rest}"
+        argv.append(argument)
+    return argv, named
+
+
+def _preload(validation: Validation, argv: list[str]) -> list[str]:
+    if validation.program == "script" and _IMPORTS_DYNAMO.search(Path(argv[0]).read_bytes()):
+        return ["torch._dynamo"]
+    return ["pytest"] if validation.program == "pytest" else []
+
+
+def command_line(job: Job, python: Interpreter) -> tuple[str, ...]:
+    starts = {"script": [python.executable, "-u"], "pytest": [python.executable, "-m", "pytest"]}
+    return (*starts.get(job.program, ()), *job.argv)
+
+
+def places(job: Job, python: Interpreter, cache: Cache) -> dict[str, str]:
+    """The local folders that a log may name, and what to call each in public."""
+    torch_site = [str(Path(python.torch_file).parents[1])] if python.torch_file else []
+    return {
+        os.path.expanduser("~"): "~",
+        python.prefix: "<environment>",
+        python.base_prefix: "<python>",
+        **dict.fromkeys([*python.sites, *torch_site], "site-packages"),
+        str(cache.root): "<cache>",
+        _OUR_PACKAGE: "upstreamer",
+        job.workspace: "",
+        **{side.tree: "" for side in job.sides},
+    }

@@ -1,0 +1,235 @@
+"""Run one validation, before and after, and store what happened."""
+
+import secrets
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from upstreamer import __version__
+from upstreamer.base import files
+from upstreamer.base.errors import ConflictError
+from upstreamer.base.names import FORMAT
+from upstreamer.evidence import overrides
+from upstreamer.evidence.current import digests, inputs_of
+from upstreamer.evidence.jobs import StagedRun
+from upstreamer.evidence.overrides import Overrides
+from upstreamer.evidence.run import RULES, Cause, Pair, Run, Side
+from upstreamer.evidence.store import EvidenceStore, new_run_id
+from upstreamer.harness.shared.devices import DEVICES, Accelerator, this_machine
+from upstreamer.harness.shared.job import SEED_FAMILY, Job
+from upstreamer.harness.shared.reports import Progress, Report
+from upstreamer.redaction.cleaner import Cleaner
+from upstreamer.redaction.redactor import own_names
+from upstreamer.redaction.runs import settings_with_hashed_secrets, without_secrets
+from upstreamer.upstream import series_tests, trees
+from upstreamer.upstream.side_trees import side_trees
+from upstreamer.validate import local, native_parts
+from upstreamer.validate.build_run import conclude, news_of
+from upstreamer.validate.collector import Collector
+from upstreamer.validate.environments import interpreters, layers
+from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.validate.job import PreparedJob, RunPlan, command_line, places, prepare
+from upstreamer.validate.native_parts import BuildError
+from upstreamer.validate.sides import unusable
+from upstreamer.workspace.context import Context
+from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.needs import Needs
+from upstreamer.workspace.settings import Validation, as_shell
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The user's choice of interpreter, and of what differs from the series."""
+
+    python: str | None = None
+    as_is: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
+    more_pythons: tuple[str, ...] = ()
+
+    def for_each_python(self, needs: Needs) -> list["RunOptions"]:
+        """Of several interpreters, each runs with the torch that it has."""
+        if not self.more_pythons:
+            return [self]
+        per_python, pinned = [], needs
+        for name in (self.python, *self.more_pythons):
+            torch = interpreters.inspect(name).torch
+            if pinned.torch is None:  # then the first one's stands for the series' own
+                pinned = replace(pinned, torch=torch)
+            other = [] if torch is None or pinned.accepts_torch(torch) else [f"torch=={torch}"]
+            given = replace(self.overrides, packages=(*other, *self.overrides.packages))
+            per_python.append(RunOptions(name, self.as_is, given))
+        return per_python
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Makes one run. A cluster uses `begin`, `plan` and `stage`, and launches the job itself."""
+
+    context: Context
+    series: StoredSeries
+    built: trees.SeriesCommits
+    validation: Validation
+    options: RunOptions
+    sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
+    own: Collection[str] = ()  # more files that an overlay must take from the tree
+
+    def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
+        """Run on this machine. A run that is stored `elsewhere` is no evidence."""
+        run = replace(self.begin(), checking=checking)
+        store = EvidenceStore(self.context.workspace, self.series.name)
+        with store.recording(run.id, elsewhere) as folder:
+            run = store.finish(self._perform(run, self.plan(), folder))
+            root, given = self.context.workspace.root, [self.options.overrides]
+            run = without_secrets(run, folder, root, self.validation, given)
+            store.write(folder, run)
+        return run
+
+    def begin(self) -> Run:
+        started, given = datetime.now(UTC), self.options.overrides
+        changes = settings_with_hashed_secrets(given.changes(self.validation), Cleaner())
+        return Run(
+            format=FORMAT,
+            rules=RULES,
+            id=new_run_id(started),
+            series=self.series.name,
+            validation=self.validation.name,
+            started=started,
+            finished=started,
+            inputs=inputs_of(self.context.workspace, self.series, self.validation),
+            hardware=this_machine(),
+            versions={"upstreamer": __version__},
+            places=dict(own_names()),
+            overrides=changes,
+            deviations=tuple(given.deviations(self.validation, changes)),
+        )
+
+    def plan(self) -> RunPlan:
+        given = self.options.overrides
+        validation = overrides.applied(self.validation, given.changes(self.validation))
+        # A chosen seed replays its pair alone, unless more are asked for.
+        first = secrets.randbelow(1 << 26) * SEED_FAMILY if given.seed is None else given.seed
+        count = given.repeat or (validation.repeat if given.seed is None else 1)
+        launcher = given.launcher or validation.usual_launcher
+        return RunPlan(validation, launcher, range(first, first + count))
+
+    def stage(
+        self, run: Run, plan: RunPlan, folder: Path
+    ) -> tuple[StagedRun, tuple[Job, Interpreter] | None]:
+        """Prepare the trees and the environment. There is no job if a side cannot be made."""
+        workspace, cache, series = self.context.workspace, self.context.cache, self.series
+        stored = overrides.applied(self.validation, run.overrides)  # which holds no secret
+
+        def without_job(side: Side) -> tuple[StagedRun, None]:
+            return StagedRun(run=replace(run, pairs=(Pair(side, side),)), validation=stored), None
+
+        try:
+            tree_ids = self.sides() if self.sides else self._own_sides()
+        except ConflictError as error:
+            return without_job(unusable("setup", error.message))
+        python = self._interpreter()
+        prepared = prepare(workspace, cache, series, plan, self.built.repository, tree_ids, folder)
+        try:
+            notes, built_files = self._add_native_parts(plan.validation, prepared, python)
+        except BuildError as error:
+            return without_job(unusable("build", str(error)))
+        if withheld := sorted({*plan.validation.env} - {*prepared.job.env}):
+            notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
+        needs = series.settings.needs(self.validation)
+        names = needs.distributions + (["pytest"] if self.validation.program == "pytest" else [])
+        versions = {name: python.installed[name] for name in names if name in python.installed}
+        change = self.built.repository, self.built.base, self.built.tip
+        staged = StagedRun(
+            run=replace(
+                run,
+                command=command_line(prepared.job, python),
+                places={**places(prepared.job, python, cache), **run.places},
+                launcher=plan.launcher,
+                notes=tuple(notes),
+                loaded=tuple(built_files),
+                versions={**run.versions, **versions},
+                deviations=(*run.deviations, *needs.deviations(python.installed)),
+            ),
+            validation=stored,
+            trees=prepared.trees,
+            absent=prepared.absent,
+            seeds=tuple(plan.seeds),
+            files={**run.inputs.files, **digests(workspace, prepared.job.named)},
+            lent_tests=tuple(series_tests.lent_by_default(*change, self.validation)),
+            test_files=series_tests.changed_files(*change),
+        )
+        return staged, (prepared.job, python)
+
+    def _perform(self, run: Run, plan: RunPlan, logs: Path) -> Run:
+        device = DEVICES[plan.validation.device]
+        given, shortage = device.take(plan.validation.ranks, plan.validation.env)
+        if shortage:
+            return replace(run, skipped=shortage)
+        with files.scratch(self.context.cache.scratch) as folder:
+            staged, ready = self.stage(run, plan, folder)
+            if ready is None:
+                return staged.run
+            job, python = ready
+            device.bind(job, given)
+            staged = replace(staged, run=_with_devices(staged.run, given))
+            collector = Collector(staged, logs)
+
+            def on_report(report: Report) -> None:
+                self._show(staged, report)
+                collector.add(report)
+
+            try:
+                failure = local.launch(job, python, on_report)
+            finally:
+                self.context.show_ranks(())
+        workspace = self.context.workspace
+        return conclude(staged, collector, Cause("launch", (), failure), workspace, workspace.root)
+
+    def _add_native_parts(
+        self, validation: Validation, prepared: PreparedJob, python: Interpreter
+    ) -> tuple[list[str], list[str]]:
+        """Returns notes, and the changed files that the after side's build read."""
+        upstream, repository = self.series.upstream, self.built.repository
+        if validation.overlays(upstream):
+            changed = (repository.changed_paths(self.built.pin, t) for t in prepared.trees.values())
+            patched = set(self.own).union(*changed)
+            return native_parts.overlay(prepared, upstream.import_path, python, patched), []
+        if command := validation.build_command(upstream):
+            read = native_parts.build(self.context.cache, command, validation.env, prepared, python)
+            return [f"each side's tree was first built with: {as_shell(command)}"], read
+        return [], []
+
+    def _own_sides(self) -> dict[str, str]:
+        before, after = side_trees(self.series, self.built, self.validation)
+        return {"before": before, "after": after}
+
+    def _interpreter(self) -> Interpreter:
+        needs, cache = self.series.settings.needs(self.validation), self.context.cache
+        needs = needs.with_packages(self.options.overrides.packages)
+        if needs.environment == "as-is" and self.options.overrides.packages:
+            needs = replace(needs, environment=None)
+        needs = replace(needs, environment="as-is") if self.options.as_is else needs
+        python = layers.prepare(cache, interpreters.inspect(self.options.python), needs)
+        if self.validation.program == "pytest" and "pytest" not in python.installed:
+            # In a layer of its own, since the series' requirements may go without dependencies.
+            more = replace(needs, requirements=("pytest",), dependencies=None)
+            return layers.prepare(cache, python, more)
+        return python
+
+    def _show(self, staged: StagedRun, report: Report) -> None:
+        if isinstance(report, Progress):
+            self.context.show_ranks(report.ranks)
+        elif news := news_of(staged, report):
+            self.context.show_ranks(())
+            self.context.say(news)
+
+
+def _with_devices(run: Run, given: list[Accelerator]) -> Run:
+    driver = {"driver": given[0].driver} if given and given[0].driver else {}
+    return replace(
+        run,
+        hardware=this_machine(given),
+        versions={**run.versions, **driver},
+    )

@@ -1,0 +1,116 @@
+"""What a validation needs installed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct, structs
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from upstreamer.base.names import check_argument, checking
+
+
+def version_range(text: str) -> SpecifierSet:
+    """A range such as `>=2.6,<3`. A bare version means exactly that one, in any build."""
+    try:
+        return SpecifierSet(f"=={text}" if text[:1].isdigit() else text, prereleases=True)
+    except InvalidSpecifier:
+        raise ValueError(f"{text!r} is neither a version nor a range such as '>=2.6'") from None
+
+
+def _check_requirement(text: str) -> None:
+    check_argument(text, "requirement")
+    try:
+        name = canonicalize_name(Requirement(text).name)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement such as 'numpy==2.4'") from None
+    if name == "torch":
+        raise ValueError(f"set torch's version with the key torch, not as {text!r}")
+
+
+class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The keys that a series sets, and that a version range or a validation can override."""
+
+    torch: str | None = None
+    requirements: tuple[str, ...] | None = None
+    dependencies: bool | None = None
+    extra_index: str | None = None
+    environment: Literal["managed", "as-is"] | None = None
+
+    def __post_init__(self) -> None:
+        with checking("torch"):
+            version_range(self.torch or "")
+        with checking("extra_index"):
+            if self.extra_index is not None:
+                check_argument(self.extra_index, "index URL")
+        with checking("requirements"):
+            for text in self.requirements or ():
+                _check_requirement(text)
+
+    def overridden_by(self, other: "Needs") -> "Needs":
+        values = {
+            key: getattr(self if getattr(other, key) is None else other, key)
+            for key in Needs.__struct_fields__
+        }
+        return Needs(**values)
+
+    def normalised(self) -> "Needs":
+        """The same needs with defaults unset, so that equal needs compare equal."""
+        return structs.replace(
+            self,
+            requirements=tuple(sorted(self.requirements or ())) or None,
+            dependencies=False if self.dependencies is False else None,
+            environment="as-is" if self.environment == "as-is" else None,
+        )
+
+    def with_packages(self, requirements: Iterable[str]) -> "Needs":
+        """With each of these in place of the requirement of the same name."""
+        needs = self
+        for text in requirements:
+            wanted = Requirement(text)
+            if (name := canonicalize_name(wanted.name)) == "torch":
+                needs = structs.replace(needs, torch=str(wanted.specifier) or None)
+            else:
+                named = zip(needs.requirements or (), needs.distributions, strict=True)
+                others = [requirement for requirement, own in named if own != name]
+                needs = structs.replace(needs, requirements=(*others, text))
+        return needs.normalised()
+
+    def accepts_torch(self, version: str) -> bool:
+        return self.torch is None or version_range(self.torch).contains(version)
+
+    @property
+    def torch_requirement(self) -> str:
+        return f"torch{version_range(self.torch or '')}"
+
+    @property
+    def distributions(self) -> list[str]:
+        return [
+            canonicalize_name(Requirement(requirement).name)
+            for requirement in self.requirements or ()
+        ]
+
+    @property
+    def exact_versions(self) -> dict[str, str]:
+        """Of the requirements that allow only one."""
+        return {
+            canonicalize_name(requirement.name): specifier.version
+            for requirement in map(Requirement, self.requirements or ())
+            for specifier in requirement.specifier
+            if specifier.operator == "=="
+        }
+
+    def deviations(self, installed: Mapping[str, str]) -> tuple[str, ...]:
+        """How what an interpreter has differs from these needs."""
+        differences = []
+        torch = [self.torch_requirement] if self.torch else []
+        for wanted in map(Requirement, [*torch, *(self.requirements or ())]):
+            version = installed.get(canonicalize_name(wanted.name))
+            if version is None and not wanted.marker:  # pip may rightly have left that one out
+                differences.append(f"ran with no {wanted.name}, where the series names {wanted}")
+            elif version is not None and not wanted.specifier.contains(version, prereleases=True):
+                differences.append(
+                    f"ran with {wanted.name} {version}, where the series names {wanted}"
+                )
+        return tuple(differences)
