@@ -104,6 +104,7 @@ class Side(Struct, frozen=True, kw_only=True):
     tests: tuple[Case, ...] = ()
     figures: dict[str, dict[int, tuple[str, ...]]] = {}  # as printed, by name and rank
     matched: str | None = None  # the line of a command's output that `fails_with` found
+    world_size: int | None = None  # with `once`: the largest process group that its ranks made
 
     @property
     def contradiction(self) -> str | None:

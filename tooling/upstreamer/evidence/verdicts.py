@@ -210,6 +210,10 @@ def _decide(judgement: Judgement) -> tuple[Verdict, str]:
             if side.cause.kind == JOB:
                 return "inconclusive", side.cause.message
             return "inconclusive", f"the {name} side does not count: {side.cause.message}"
+    if validation.role == "new" and after.side.status != "skipped":
+        if after.failed:
+            return "still-failing", "it tests what the patches add, and fails with them"
+        return _doubt(judgement) or ("holds", "it tests what the patches add, and passes with them")
     if "skipped" in (before.side.status, after.side.status):
         if before.side.status == "passed" and validation.role == "proof":
             return "not-reproduced", "it passes without the patches"

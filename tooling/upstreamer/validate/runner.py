@@ -203,6 +203,8 @@ class Recorder:
 
     def _own_sides(self) -> dict[str, str]:
         before, after = side_trees(self.series, self.built, self.validation)
+        if self.validation.role == "new":  # what it tests does not exist before
+            return {"after": after}
         return {"before": before, "after": after}
 
     def _interpreter(self) -> Interpreter:

@@ -65,6 +65,7 @@ def read_side(
     if validation.program == "pytest" or report.of(events.Suite):
         problem = problem or _no_test(report, tests.values(), cause)
     folder = _log_folder(report)
+    worlds = [joined.world for joined in report.of(events.Joined)]
     return Side(
         status="error" if problem else "failed" if cause else "passed",
         seconds=round(sum(launch.seconds for launch in report.launches), 3),
@@ -78,6 +79,7 @@ def read_side(
             for name in (figure.name for figure in validation.figure)
         },
         matched=_matched(report, cause) if cause else None,
+        world_size=max(worlds, default=None) if validation.once else None,
     )
 
 

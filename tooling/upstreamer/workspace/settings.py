@@ -22,7 +22,7 @@ from upstreamer.workspace.conventions import Conventions
 from upstreamer.workspace.needs import Needs, version_range
 from upstreamer.workspace.pin import Pin
 
-Role = Literal["proof", "guard"]
+Role = Literal["proof", "guard", "new"]
 Launcher = Literal["fork", "torchrun"]
 Command = str | tuple[str, ...]  # for a shell, or a program and its arguments
 Program = Literal["script", "pytest", "command"]
