@@ -23,8 +23,8 @@ class Context:
     show_ranks: Callable[[Sequence[RankProgress]], None] = lambda _ranks: None
 
     @classmethod
-    def find(cls, start: Path, say: Say) -> "Context":
-        return cls(Workspace.find(start), Cache(say), say)
+    def find(cls, start: Path, say: Say, clone: Path | None = None) -> "Context":
+        return cls(Workspace.find(start, clone), Cache(say), say)
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from upstreamer.workspace import tomlfile
 from upstreamer.workspace.settings import Upstream
 
 STATE = ".upstreamer"
+_BESIDE_CLONE = "upstreamer-workspace"
 _DESCRIPTION = "description.md"
 _STALE_DESCRIPTION = "description.stale.md"
 
@@ -28,19 +29,29 @@ class Workspace:
         self.rendered = self.state / "rendered"
 
     @classmethod
-    def find(cls, start: Path) -> "Workspace":
-        if not start.is_dir():
-            raise InputError(f"{start} is not a folder")
-        start = start.resolve()
-        for folder in (start, *start.parents):
-            # An upstream's checkout can have a patches/ folder of its own.
-            in_checkout = f"/{STATE}/checkouts/" in f"{folder}/"
-            if (folder / "patches").is_dir() and not in_checkout:
-                return cls(folder)
+    def find(cls, start: Path, clone: Path | None = None) -> "Workspace":
+        """The workspace that `start` is in, or else that of `clone` or of the clone at `start`."""
+        if workspace := cls.search(start, clone):
+            return workspace
         raise InputError(
-            f"no workspace here: neither {start} nor a folder above it has patches/",
+            f"no workspace here: neither {start.resolve()} nor a folder above it has patches/ "
+            "with upstreams in it",
             "Run `upstreamer init`, or name a workspace with -C.",
         )
+
+    @classmethod
+    def search(cls, start: Path, clone: Path | None = None) -> "Workspace | None":
+        folders = _upward(start)
+        if clone is not None:
+            folders += [*_upward(clone), cls.beside(clone).root]
+        elif clone_root(start):
+            folders.append(cls.beside(start).root)
+        return next((cls(folder) for folder in folders if _is_workspace(folder)), None)
+
+    @classmethod
+    def beside(cls, clone: Path) -> "Workspace":
+        """Where a clone's workspace goes if the user has named none. It may not exist yet."""
+        return cls((clone_root(clone) or clone.resolve()).parent / _BESIDE_CLONE)
 
     def label(self, path: Path) -> str:
         return os.path.relpath(path, self.root)
@@ -115,6 +126,35 @@ class Workspace:
         if not (self.state / ".gitignore").exists():
             files.write_atomic(self.state / ".gitignore", b"*\n")
         return self.state / "locks" / f"{name}.lock"
+
+
+def _upward(start: Path) -> list[Path]:
+    if not start.is_dir():
+        raise InputError(f"{start} is not a folder")
+    return [start.resolve(), *start.resolve().parents]
+
+
+def _is_workspace(folder: Path) -> bool:
+    """A library can have a patches/ folder of its own, so that name alone is not enough."""
+    patches = folder / "patches"
+    if f"/{STATE}/checkouts/" in f"{folder}/" or not patches.is_dir():
+        return False
+    return (
+        (folder / STATE).is_dir()
+        or any(patches.glob("*/upstream.toml"))
+        or any(patches.glob("*/*/series.toml"))
+        or set(os.listdir(patches)) <= {".gitattributes"}  # as `init` leaves it
+    )
+
+
+def clone_root(inside: Path) -> Path | None:
+    """The top of the git clone around a folder, past any submodule or worktree within it."""
+    tops = [folder for folder in _upward(inside) if (folder / ".git").exists()]
+    if tops and (tops[0] / ".git").is_file():
+        link = os.fsdecode((tops[0] / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        git_folder = (tops[0] / link).resolve()
+        return next((top for top in tops[1:] if git_folder.is_relative_to(top / ".git")), tops[0])
+    return tops[0] if tops else None
 
 
 def is_local_path(url: str) -> bool:

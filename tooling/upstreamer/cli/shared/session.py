@@ -35,6 +35,7 @@ class Session:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.start = Path()  # where the search for the workspace starts
+        self.clone: Path | None = None  # the user's, whose workspace is used if `start` has none
         self.fields: Fields = {}  # the top level of the JSON object
         self._rows: list[Fields] = []  # one for each series
         self._exit_codes: list[Exit] = []
@@ -43,7 +44,7 @@ class Session:
     def context(self) -> "Context":
         from upstreamer.workspace.context import Context  # `--help` does without it
 
-        return Context.find(self.start, self.say)
+        return Context.find(self.start, self.say, self.clone)
 
     def active_series(self, names: Sequence[str]) -> list[str]:
         if not (chosen := self.context.select(names)):
