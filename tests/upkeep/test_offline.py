@@ -39,7 +39,7 @@ def test_copies_of_the_workspace_and_the_cache_validate_with_no_remote_and_no_in
     assert there.ok("fetch").err == ""
     assert there.ok("validate").verdicts == {"cpu": "fixed", "gpu": "skipped"}
     arguments = Cache(lambda _: None), interpreters.inspect(None), Needs(torch="0.1")
-    assert layers.prepare(*arguments).torch == "0.1"
+    assert layers.prepare(*arguments).python.torch == "0.1"
 
     replace(there.toml, '"helper"', '"unheard-of"')
     assert "unheard-of" in there.fails(4, "fetch")

@@ -57,7 +57,7 @@ def test_another_torch_is_announced_and_shared_by_environments(index):
     said = []
     chosen = interpreters.inspect(None)
     one, two, again = (
-        layers.prepare(Cache(said.append), chosen, Needs(torch="0.1", requirements=(name,)))
+        layers.prepare(Cache(said.append), chosen, Needs(torch="0.1", requirements=(name,))).python
         for name in ("one", "two", "one")
     )
     assert f"has torch {TORCH}; installing torch==0.1" in said[0]
@@ -75,7 +75,7 @@ def test_an_environment_left_half_made_is_built_again(index):
     (folder,) = cache_entries("environments")
     for path in (folder / SEAL, *folder.glob("lib/*/site-packages/one.py")):
         path.unlink()
-    python = layers.prepare(*arguments).executable
+    python = layers.prepare(*arguments).python.executable
     assert subprocess.run([python, "-c", "import one"]).returncode == 0
 
 

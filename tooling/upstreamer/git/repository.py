@@ -138,7 +138,7 @@ class Repository:
         with self.batch():
             entry: Entry | None = self._root(tree)
             for name in path.split("/"):
-                entry = entry if name == "." else self._listing(entry).get(name)
+                entry = entry if name == "." else self.listing(entry).get(name)
         return entry
 
     def entries(self, tree: str, paths: Iterable[str] = (".",)) -> dict[str, Entry]:
@@ -276,7 +276,7 @@ class Repository:
     def _root(self, tree: str) -> Entry:
         return Entry(FOLDER, self.tree_of(tree))
 
-    def _listing(self, folder: Entry | None) -> dict[str, Entry]:
+    def listing(self, folder: Entry | None) -> dict[str, Entry]:
         """What a folder holds, by name. Anything else holds nothing."""
         if folder is None or folder.mode != FOLDER:
             return {}
@@ -309,13 +309,13 @@ class Repository:
         old_file, new_file = (None if is_folder(entry) else entry for entry in (old, new))
         if old_file != new_file:
             yield path, (old_file, new_file)
-        before, after = self._listing(old), self._listing(new)
+        before, after = self.listing(old), self.listing(new)
         for name in sorted({name for name, _ in before.items() ^ after.items()}):
             below = name if path == "." else f"{path}/{name}"
             yield from self._compare(before.get(name), after.get(name), below)
 
     def _edit(self, folder: Entry | None, entries: Mapping[str, Entry | None]) -> Entry | None:
-        listing: dict[str, Entry | None] = dict(self._listing(folder))
+        listing: dict[str, Entry | None] = dict(self.listing(folder))
         below: dict[str, dict[str, Entry | None]] = {}
         for path, entry in entries.items():
             name, slash, rest = path.partition("/")

@@ -38,7 +38,7 @@ def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fe
                 notes.append(f"{validation.name} names no torch: the interpreter must have one")
             notes += [
                 f"{requirement.name} is required by its URL, which pip will ask for again"
-                for requirement in map(Requirement, needs.requirements or ())
+                for requirement in map(Requirement, needs.packages)
                 if requirement.url
             ]
             if validation.build_command(series.upstream):

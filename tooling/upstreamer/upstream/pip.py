@@ -32,6 +32,12 @@ def output(finished: Finished) -> str:
     return without_credentials((finished.stdout + finished.stderr).decode(errors="replace"))
 
 
+def failed_outside(finished: Finished) -> bool:
+    """Whether the fault was the network's or the disk's, or pip was killed. It may pass."""
+    signs = r"^WARNING: Retrying|^ERROR: (HTTP error|Exception:|Could not install .* OSError)"
+    return finished.code < 0 or re.search(signs, output(finished), re.M) is not None
+
+
 def complaint(finished: Finished) -> str:
     """The lines that say why pip failed."""
     text = output(finished)

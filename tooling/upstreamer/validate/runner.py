@@ -31,6 +31,8 @@ from upstreamer.validate.build_run import conclude, news_of
 from upstreamer.validate.collector import Collector
 from upstreamer.validate.environments import interpreters, layers
 from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.validate.environments.layers import Environment
+from upstreamer.validate.environments.wanted import Source
 from upstreamer.validate.job import PreparedJob, RunPlan, command_line, places, prepare
 from upstreamer.validate.native_parts import BuildError
 from upstreamer.validate.sides import unusable
@@ -129,7 +131,8 @@ class Recorder:
             tree_ids = self.sides() if self.sides else self._own_sides()
         except ConflictError as error:
             return without_job(unusable("setup", error.message))
-        python = self._interpreter()
+        environment = self.environment(*reversed(tree_ids.values()))
+        python = environment.python
         prepared = prepare(workspace, cache, series, plan, self.built.repository, tree_ids, folder)
         try:
             notes, built_files = self._add_native_parts(plan.validation, prepared, python)
@@ -147,7 +150,7 @@ class Recorder:
                 command=command_line(prepared.job, python),
                 places={**places(prepared.job, python, cache), **run.places},
                 launcher=plan.launcher,
-                notes=tuple(notes),
+                notes=(*notes, *environment.notes),
                 loaded=tuple(built_files),
                 versions={**run.versions, **versions},
                 deviations=(*run.deviations, *needs.deviations(python.installed)),
@@ -207,18 +210,19 @@ class Recorder:
             return {"after": after}
         return {"before": before, "after": after}
 
-    def _interpreter(self) -> Interpreter:
+    def environment(self, *trees: str) -> Environment:
+        """With what these trees require. Where they differ, the first one counts."""
         needs, cache = self.series.settings.needs(self.validation), self.context.cache
         needs = needs.with_packages(self.options.overrides.packages)
         if needs.environment == "as-is" and self.options.overrides.packages:
             needs = replace(needs, environment=None)
         needs = replace(needs, environment="as-is") if self.options.as_is else needs
-        python = layers.prepare(cache, interpreters.inspect(self.options.python), needs)
-        if self.validation.program == "pytest" and "pytest" not in python.installed:
-            # In a layer of its own, since the series' requirements may go without dependencies.
-            more = replace(needs, requirements=("pytest",), dependencies=None)
-            return layers.prepare(cache, python, more)
-        return python
+        source = Source.of(self.series, self.built.repository, *trees)
+        chosen, pytest = (
+            interpreters.inspect(self.options.python),
+            self.validation.program == "pytest",
+        )
+        return layers.prepare(cache, chosen, needs, source, pytest=pytest)
 
     def _show(self, staged: StagedRun, report: Report) -> None:
         if isinstance(report, Progress):

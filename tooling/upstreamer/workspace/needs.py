@@ -1,14 +1,20 @@
 """What a validation needs installed."""
 
+import posixpath
+import re
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from upstreamer.base.names import check_argument, checking
+from upstreamer.base.names import check_argument, check_relative, checking
+
+_LISTED_FILE = re.compile(r"(?:-r|--requirement[ =])\s*(.+)")
+_PATH = re.compile(r"([^\[\]:;@<>=!~]+?)(?:\[([\w\s,.-]*)\]|:([\w.-]+))?")
+METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 def version_range(text: str) -> SpecifierSet:
@@ -19,12 +25,43 @@ def version_range(text: str) -> SpecifierSet:
         raise ValueError(f"{text!r} is neither a version nor a range such as '>=2.6'") from None
 
 
+class Reference(NamedTuple):
+    """An entry of `requirements` that stands for what a file in the upstream's tree lists."""
+
+    kind: Literal["list", "project", "group"]
+    path: str  # of a requirements file, of a metadata file, or of a project's folder
+    names: tuple[str, ...] = ()  # a project's extras, or one dependency group
+
+
+def as_reference(text: str) -> Reference | None:
+    """None for a package. `requirements.txt` is also a valid name, so the ending decides."""
+    if listed := _LISTED_FILE.fullmatch(text.strip()):
+        return Reference("list", posixpath.normpath(listed[1]))
+    if not (match := _PATH.fullmatch(text.strip())):
+        return None
+    written, extras, group = match.groups()
+    path = posixpath.normpath(written)
+    if group:
+        return Reference("group", path, (group,)) if path.endswith(".toml") else None
+    if extras is None and path.endswith((".txt", ".in")):
+        return Reference("list", path)
+    if path in (".", *METADATA_FILES) or "/" in written:
+        return Reference("project", path, tuple((extras or "").replace(",", " ").split()))
+    return None
+
+
 def _check_requirement(text: str) -> None:
+    if reference := as_reference(text):
+        check_argument(reference.path, "path")
+        check_relative(reference.path)
+        return
     check_argument(text, "requirement")
     try:
         name = canonicalize_name(Requirement(text).name)
     except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a requirement such as 'numpy==2.4'") from None
+        raise ValueError(
+            f"{text!r} is not a requirement such as 'numpy==2.4', 'requirements.txt' or '.[test]'"
+        ) from None
     if name == "torch":
         raise ValueError(f"set torch's version with the key torch, not as {text!r}")
 
@@ -72,9 +109,9 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
             if (name := canonicalize_name(wanted.name)) == "torch":
                 needs = structs.replace(needs, torch=str(wanted.specifier) or None)
             else:
-                named = zip(needs.requirements or (), needs.distributions, strict=True)
+                named = zip(needs.packages, needs.distributions, strict=True)
                 others = [requirement for requirement, own in named if own != name]
-                needs = structs.replace(needs, requirements=(*others, text))
+                needs = structs.replace(needs, requirements=(*needs.references, *others, text))
         return needs.normalised()
 
     def accepts_torch(self, version: str) -> bool:
@@ -85,18 +122,26 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return f"torch{version_range(self.torch or '')}"
 
     @property
+    def packages(self) -> list[str]:
+        """The requirements that name a package."""
+        return [text for text in self.requirements or () if not as_reference(text)]
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        """The requirements that name a file of the upstream's tree, by how they are written."""
+        parsed = {text: as_reference(text) for text in self.requirements or ()}
+        return {text: reference for text, reference in parsed.items() if reference}
+
+    @property
     def distributions(self) -> list[str]:
-        return [
-            canonicalize_name(Requirement(requirement).name)
-            for requirement in self.requirements or ()
-        ]
+        return [canonicalize_name(Requirement(text).name) for text in self.packages]
 
     @property
     def exact_versions(self) -> dict[str, str]:
         """Of the requirements that allow only one."""
         return {
             canonicalize_name(requirement.name): specifier.version
-            for requirement in map(Requirement, self.requirements or ())
+            for requirement in map(Requirement, self.packages)
             for specifier in requirement.specifier
             if specifier.operator == "=="
         }
@@ -105,7 +150,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """How what an interpreter has differs from these needs."""
         differences = []
         torch = [self.torch_requirement] if self.torch else []
-        for wanted in map(Requirement, [*torch, *(self.requirements or ())]):
+        for wanted in map(Requirement, [*torch, *self.packages]):
             version = installed.get(canonicalize_name(wanted.name))
             if version is None and not wanted.marker:  # pip may rightly have left that one out
                 differences.append(f"ran with no {wanted.name}, where the series names {wanted}")

@@ -39,6 +39,7 @@ def describe(*packages: str) -> None:
         "installed": versions,
         "torch_file": torch_file,
         "torch": versions.get("torch") if torch_file else None,
+        "cuda": os.path.exists(f"{os.path.dirname(torch_file or '')}/lib/libtorch_cuda.so"),
         "locations": [
             path for spec in specs for path in spec.submodule_search_locations or [str(spec.origin)]
         ],

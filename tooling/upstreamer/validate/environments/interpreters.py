@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import msgspec
+from packaging.requirements import Requirement
 
 from upstreamer.base import process
 from upstreamer.base.errors import UnavailableError
@@ -22,7 +23,14 @@ class Interpreter(msgspec.Struct, frozen=True):
     installed: dict[str, str]
     torch_file: str | None
     torch: str | None
+    cuda: bool  # whether its torch is a CUDA build
     locations: tuple[str, ...]  # of the packages that were asked about
+
+    def selects(self, requirement: Requirement, extra: str = "") -> bool:
+        """Whether the requirement's marker, if it has one, holds for this interpreter."""
+        short = ".".join(self.version.split(".")[:2])
+        values = {"python_version": short, "python_full_version": self.version, "extra": extra}
+        return requirement.marker is None or requirement.marker.evaluate(values)
 
     @property
     def search_path(self) -> str:

@@ -5,21 +5,49 @@ torch. A series' requirements go in a thin environment that sees the base throug
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
+from msgspec import structs
 
 from upstreamer.base import files, process, seals
 from upstreamer.base.errors import UnavailableError
+from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
 from upstreamer.validate.environments import wheels
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
+from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
+from upstreamer.validate.environments.wanted import Source, Wanted, wanted_for
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
 
+_LEFT_OUT = "upstreamer-left-out.json"
 
-def prepare(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
-    """An interpreter that meets `needs`. The chosen one is never changed."""
+
+@dataclass(frozen=True)
+class Environment:
+    python: Interpreter
+    wanted: Wanted = field(default_factory=Wanted)
+    left_out: LeftOut = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        lacking = (f"{text} could not be installed: {why}" for text, why in self.left_out.items())
+        return [*self.wanted.notes, *lacking]
+
+
+def prepare(
+    cache: Cache,
+    chosen: Interpreter,
+    needs: Needs,
+    source: Source | None = None,
+    *,
+    pytest: bool = False,
+) -> Environment:
+    """An environment that meets `needs`. The chosen interpreter is never changed."""
     as_is = needs.environment == "as-is"
     if chosen.torch is None and (as_is or needs.torch is None):
         raise UnavailableError(
@@ -28,10 +56,19 @@ def prepare(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
             + ("." if as_is else ', or set torch = "VERSION" in series.toml to have it installed.'),
         )
     if as_is:
-        return chosen
+        return Environment(chosen)
     fits = chosen.torch is not None and needs.accepts_torch(chosen.torch)
     base = chosen if fits else _with_torch(cache, chosen, needs)
-    return _with_requirements(cache, base, needs) if needs.requirements else base
+    environment = _with_requirements(cache, base, needs, wanted_for(needs, source, base))
+    if pytest and "pytest" not in environment.python.installed:
+        # In a layer of its own, since the series' requirements may go without dependencies.
+        top = _with_requirements(cache, environment.python, only_pytest(needs), Wanted(("pytest",)))
+        return replace(environment, python=top.python)
+    return environment
+
+
+def only_pytest(needs: Needs) -> Needs:
+    return structs.replace(needs, requirements=("pytest",), dependencies=None)
 
 
 def _with_torch(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
@@ -41,33 +78,40 @@ def _with_torch(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
             f"{chosen.executable} {has}; installing {needs.torch_requirement} and its "
             "dependencies into the cache, once (a CUDA build takes several GB)"
         )
-        _install(cache, new, needs, needs.torch_requirement)
+        _install(cache, new, needs, Wanted((needs.torch_requirement,)))
 
     content = (chosen.base_prefix, chosen.version, needs.torch_requirement, needs.extra_index)
     return _cached(cache, f"torch-{files.short_hash(*content)}", chosen, fill)
 
 
-def _with_requirements(cache: Cache, base: Interpreter, needs: Needs) -> Interpreter:
-    requirements = needs.requirements or ()
+def _with_requirements(
+    cache: Cache, base: Interpreter, needs: Needs, wanted: Wanted
+) -> Environment:
+    if not wanted.requirements:
+        return Environment(base, wanted)
 
     def fill(new: Interpreter) -> None:
-        listed = without_credentials(" ".join(requirements))
+        listed = without_credentials(" ".join(wanted.requirements))
         cache.say(f"installing into the cache, once, on top of torch {base.torch}: {listed}")
         # addsitedir also follows the base's own .pth files, which a plain path would not.
         lines = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in base.sites)
         Path(new.purelib, "upstreamer-base.pth").write_text(lines)
         # Without this, pip settles a conflict by installing a second torch in front of the base's.
         constraint = Path(new.prefix, "constraints.txt")
-        constraint.write_text(f"torch=={base.torch}\n")
+        constraint.write_text("\n".join([f"torch=={base.torch}", *wanted.constraints, ""]))
         options = ["--no-deps"] if needs.dependencies is False else []
-        _install(cache, new, needs, "--constraint", str(constraint), *options, *requirements)
+        left_out = _install(cache, new, needs, wanted, "--constraint", str(constraint), *options)
         if inspect(new.executable).torch_file != base.torch_file:
             raise UnavailableError(f"installing {listed} would shadow torch {base.torch}")
+        Path(new.prefix, _LEFT_OUT).write_bytes(msgspec.json.encode(left_out))
 
     # pip leaves out what the base has, so the base's packages are part of the content.
     content = (base.prefix, base.version, base.torch_file, sorted(base.installed.items()))
-    name = files.short_hash(*content, requirements, needs.dependencies, needs.extra_index)
-    return _cached(cache, f"requirements-{name}", base, fill)
+    asked = wanted.required, sorted(wanted.listed), sorted(wanted.constraints)
+    name = files.short_hash(*content, asked, needs.dependencies, needs.extra_index)
+    python = _cached(cache, f"requirements-{name}", base, fill)
+    left_out = msgspec.json.decode(Path(python.prefix, _LEFT_OUT).read_bytes(), type=LeftOut)
+    return Environment(python, wanted, left_out)
 
 
 def _cached(
@@ -100,12 +144,19 @@ def _create(folder: Path, parent: Interpreter) -> None:
             break
 
 
-def _install(cache: Cache, target: Interpreter, needs: Needs, *args: str) -> None:
+def _install(
+    cache: Cache, target: Interpreter, needs: Needs, wanted: Wanted, *args: str
+) -> LeftOut:
     index = [f"--extra-index-url={needs.extra_index}"] if needs.extra_index else []
     options = ("--no-user", "--no-warn-script-location", "--progress-bar=off", *index)
-    result = wheels.install(cache, needs, target, *options, *args)
-    if result.code != 0:
+
+    def run_pip(requirements: Sequence[str]) -> Finished:
+        return wheels.install(cache, needs, target, *options, *args, *requirements)
+
+    try:
+        return all_that_work(run_pip, wanted)
+    except PipError as error:
         raise UnavailableError(
-            f"cannot install the series' environment: {pip.complaint(result)}",
+            f"cannot install the series' environment: {pip.complaint(error.result)}",
             "Check the network, pip's settings, and torch and requirements in series.toml.",
-        )
+        ) from None

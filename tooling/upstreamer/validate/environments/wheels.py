@@ -86,7 +86,7 @@ def _download(
     ]
     if needs.extra_index:
         options.append(f"--extra-index-url={needs.extra_index}")
-    wanted = list(needs.requirements or ())
+    wanted = needs.packages
     cache.say(f"fetching wheels: {without_credentials(' '.join([*own, *wanted]))}")
     apart = needs.dependencies is False and wanted
     for step in filter(None, [own, ["--no-deps", *wanted]] if apart else [own + wanted]):
