@@ -26,12 +26,31 @@ def stamp_of(path: str | bytes) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def seal(folder: Path) -> None:
+def _is_untouched(path: bytes, stamp: Stamp) -> bool:
+    """Each new hard link to a file moves its time of last change, so that tells nothing of one."""
+    status = os.lstat(path)
+    same = (status.st_size, status.st_mtime_ns) == stamp[:2]
+    return same and (status.st_ctime_ns == stamp[2] or status.st_nlink > 1)
+
+
+def _read(folder: Path) -> _Entries | None:
+    try:
+        return msgspec.msgpack.decode((folder / SEAL).read_bytes(), type=_Entries)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+
+
+def seal(folder: Path, shares_with: Path | None = None) -> None:
+    """Hard links to the files of the sealed folder `shares_with` need not be read."""
     root, entries = os.fsencode(folder), {}
+    known = (shares_with and _read(shares_with)) or {}
     for parent, folders, names in os.walk(root):
         for path in (os.path.join(parent, name) for name in (*folders, *names)):
-            if os.path.islink(path) or os.path.isfile(path):
-                entries[os.path.relpath(path, root)] = stamp_of(path), _checksum(path)
+            name = path[len(root) + 1 :]
+            if name in known and _is_untouched(path, known[name][0]):
+                entries[name] = known[name]
+            elif os.path.islink(path) or os.path.isfile(path):
+                entries[name] = stamp_of(path), _checksum(path)
     files.write_atomic(folder / SEAL, msgspec.msgpack.encode(entries))
 
 
@@ -54,16 +73,17 @@ def find_damage(folder: Path, *, read_all: bool = False) -> str | None:
     On the way this removes changed bytecode, which Python makes again, and renews the seal for
     files that were only touched or copied.
     """
-    try:
-        sealed = msgspec.msgpack.decode((folder / SEAL).read_bytes(), type=_Entries)
-    except (OSError, ValueError, msgspec.DecodeError):
+    if (sealed := _read(folder)) is None:
         return SEAL
     root, renewed = os.fsencode(folder), {}
     for name, (stamp, checksum) in sealed.items():
         path = root + b"/" + name
         with suppress(OSError):
+            if not read_all and _is_untouched(path, stamp):
+                renewed[name] = stamp, checksum
+                continue
             now = stamp_of(path)
-            if (now == stamp and not read_all) or _checksum(path) == checksum:
+            if _checksum(path) == checksum:
                 renewed[name] = now, checksum
                 continue
         if b"__pycache__/" not in name:

@@ -5,9 +5,14 @@ from pathlib import Path
 
 from msgspec import structs
 from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
 
 from upstreamer.upstream import trees
-from upstreamer.validate.environments import interpreters, wheels
+from upstreamer.upstream.side_trees import side_trees
+from upstreamer.validate.environments import interpreters, layers, wheels
+from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.validate.environments.wanted import Source, Wanted, wanted_for
+from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
 from upstreamer.workspace.needs import Needs
@@ -25,8 +30,8 @@ def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fe
     context.workspace.require_series(name)
     with context.working():
         series, chosen = load_series(context.workspace, name), interpreters.inspect(python)
-        clone = trees.build(context, series).repository.path
-        context.cache.alias_clone(clone, series.upstream_name, series.upstream.git)
+        cache, built = context.cache, trees.build(context, series)
+        cache.alias_clone(built.repository.path, series.upstream_name, series.upstream.git)
         fetched: set[Path] = set()
         notes = []
         for validation in series.settings.validation:
@@ -36,19 +41,38 @@ def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fe
                 continue
             if needs.torch is None:
                 notes.append(f"{validation.name} names no torch: the interpreter must have one")
+            wanted = Wanted(tuple(needs.packages))
+            if needs.references:
+                before, after = side_trees(series, built, validation)
+                source = Source.of(series, built.repository, after, before)
+                wanted = wanted_for(needs, source, _as_it_will_run(cache, needs, chosen, torch))
             notes += [
                 f"{requirement.name} is required by its URL, which pip will ask for again"
-                for requirement in map(Requirement, needs.packages)
+                for requirement in map(Requirement, wanted.requirements)
                 if requirement.url
             ]
             if validation.build_command(series.upstream):
                 notes.append(f"what the build of {validation.name} downloads itself is not fetched")
-            fetched.update(wheels.fetch(context.cache, needs, chosen, torch=torch))
+            fetched.update(wheels.fetch(cache, needs, wanted, chosen, torch=torch))
+            lacking = wheels.left_out(cache, needs, wanted)
+            notes += [f"{text} could not be fetched: {why}" for text, why in lacking.items()]
             if validation.program == "pytest" and "pytest" not in needs.distributions:
-                fetched.update(wheels.fetch(context.cache, _pytest(needs), chosen, torch=False))
+                layer = layers.only_pytest(needs), Wanted(("pytest",))
+                fetched.update(wheels.fetch(cache, *layer, chosen, torch=False))
     return Fetched(series.settings.pin, sorted(fetched), list(dict.fromkeys(notes)))
 
 
-def _pytest(needs: Needs) -> Needs:
-    """The layer that a run adds where the interpreter has no pytest."""
-    return structs.replace(needs, requirements=("pytest",), dependencies=None)
+def _as_it_will_run(cache: Cache, needs: Needs, chosen: Interpreter, torch: bool) -> Interpreter:
+    """With the torch that the other machine will have, which decides a profile's builds.
+
+    It has no packages, since the other machine may lack those that are installed here.
+    """
+    bare = structs.replace(chosen, installed={})
+    if chosen.torch and needs.accepts_torch(chosen.torch):
+        return bare
+    only_torch = Needs(torch=needs.torch, extra_index=needs.extra_index)
+    fetched = wheels.fetch(cache, only_torch, Wanted(), chosen, torch=torch)
+    versions = {str(n): str(v) for n, v, *_ in (parse_wheel_filename(w.name) for w in fetched)}
+    named = needs.torch if needs.torch and needs.torch[0].isdigit() else None
+    cuda = any(name.startswith("nvidia-") for name in versions) if versions else chosen.cuda
+    return structs.replace(bare, torch=versions.get("torch", named), cuda=cuda)

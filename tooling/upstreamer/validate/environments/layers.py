@@ -4,12 +4,14 @@ The base is the chosen interpreter if its torch fits, and otherwise a cached env
 torch. A series' requirements go in a thin environment that sees the base through a `.pth` file.
 """
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
 from upstreamer.base import files, process, seals
@@ -17,14 +19,13 @@ from upstreamer.base.errors import UnavailableError
 from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
-from upstreamer.validate.environments import wheels
+from upstreamer.validate.environments import reuse, wheels
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
 from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
+from upstreamer.validate.environments.reuse import Contents, Package
 from upstreamer.validate.environments.wanted import Source, Wanted, wanted_for
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
-
-_LEFT_OUT = "upstreamer-left-out.json"
 
 
 @dataclass(frozen=True)
@@ -89,34 +90,64 @@ def _with_requirements(
 ) -> Environment:
     if not wanted.requirements:
         return Environment(base, wanted)
-
-    def fill(new: Interpreter) -> None:
-        listed = without_credentials(" ".join(wanted.requirements))
-        cache.say(f"installing into the cache, once, on top of torch {base.torch}: {listed}")
-        # addsitedir also follows the base's own .pth files, which a plain path would not.
-        lines = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in base.sites)
-        Path(new.purelib, "upstreamer-base.pth").write_text(lines)
-        # Without this, pip settles a conflict by installing a second torch in front of the base's.
-        constraint = Path(new.prefix, "constraints.txt")
-        constraint.write_text("\n".join([f"torch=={base.torch}", *wanted.constraints, ""]))
-        options = ["--no-deps"] if needs.dependencies is False else []
-        left_out = _install(cache, new, needs, wanted, "--constraint", str(constraint), *options)
-        if inspect(new.executable).torch_file != base.torch_file:
-            raise UnavailableError(f"installing {listed} would shadow torch {base.torch}")
-        Path(new.prefix, _LEFT_OUT).write_bytes(msgspec.json.encode(left_out))
-
     # pip leaves out what the base has, so the base's packages are part of the content.
     content = (base.prefix, base.version, base.torch_file, sorted(base.installed.items()))
-    asked = wanted.required, sorted(wanted.listed), sorted(wanted.constraints)
-    name = files.short_hash(*content, asked, needs.dependencies, needs.extra_index)
-    python = _cached(cache, f"requirements-{name}", base, fill)
-    left_out = msgspec.json.decode(Path(python.prefix, _LEFT_OUT).read_bytes(), type=LeftOut)
-    return Environment(python, wanted, left_out)
+    family = files.short_hash(*content, needs.dependencies, needs.extra_index)
+    asked = wanted.required, sorted(wanted.listed), sorted(wanted.constraints), wanted.library
+    fill = partial(_fill, cache, base, needs, wanted, family)
+    python = _cached(cache, f"requirements-{files.short_hash(family, asked)}", base, fill)
+    return Environment(python, wanted, Contents.read(Path(python.prefix)).left_out)
+
+
+def _fill(
+    cache: Cache, base: Interpreter, needs: Needs, wanted: Wanted, family: str, new: Interpreter
+) -> Path | None:
+    folder = Path(new.prefix)
+    donor, earlier = reuse.seed(cache, new, family, wanted) or (None, None)
+    had = earlier.wanted.requirements if earlier else ()
+    failed = earlier.left_out if earlier else {}
+    added = [text for text in wanted.requirements if text not in had] or wanted.requirements
+    listed = without_credentials(" ".join(added))
+    cache.say(f"installing into the cache, once, on top of torch {base.torch}: {listed}")
+    # addsitedir also follows the base's own .pth files, which a plain path would not.
+    lines = "".join(f"import site; site.addsitedir({site!a})\n" for site in base.sites)
+    Path(new.purelib, "upstreamer-base.pth").write_text(lines)
+    # Without this, pip settles a conflict by installing a second torch in front of the base's.
+    constraints = folder / "constraints.txt"
+    constraints.write_text("\n".join([f"torch=={base.torch}", *wanted.constraints, ""]))
+    options = ["--constraint", str(constraints)]
+    options += ["--no-deps"] if needs.dependencies is False else []
+
+    # What could not be had beside fewer packages cannot be had now.
+    known = {
+        **wheels.left_out(cache, needs, wanted),
+        **(failed if {*had} <= {*wanted.requirements} else {}),
+    }
+    left_out = {text: known[text] for text in wanted.listed if text in known}
+    to_try = replace(wanted, listed=tuple(text for text in wanted.listed if text not in known))
+    left_out |= _install(cache, new, needs, to_try, options, doubtful=failed)
+    if inspect(new.executable).torch_file != base.torch_file:
+        raise UnavailableError(f"installing {listed} would shadow torch {base.torch}")
+    packages = reuse.packages_of(new, base, dependencies=needs.dependencies is not False)
+    for name in packages.keys() & wanted.library:
+        _remove_code(folder, packages[name])
+    Contents(family, wanted, left_out, packages).write(folder)
+    return donor
+
+
+def _remove_code(folder: Path, library: Package) -> None:
+    """Another package has brought in the library itself, and may ask for its version."""
+    for path in reuse.files_of(folder, library):
+        if ".dist-info/" not in path and not path.startswith("bin/"):
+            with suppress(OSError):  # it is gone already, or its folder is not empty yet
+                (folder / path).unlink()
+                os.removedirs((folder / path).parent)
 
 
 def _cached(
-    cache: Cache, name: str, parent: Interpreter, fill: Callable[[Interpreter], None]
+    cache: Cache, name: str, parent: Interpreter, fill: Callable[[Interpreter], Path | None]
 ) -> Interpreter:
+    """`fill` returns the environment that the new one shares files with, if there is one."""
     # An environment cannot be moved, so it is built in place and sealed when it is whole.
     folder = cache.environments / name
     python = folder / "bin" / "python"
@@ -125,8 +156,7 @@ def _cached(
             files.remove(folder)
             try:
                 _create(folder, parent)
-                fill(inspect(str(python)))
-                seals.seal(folder)
+                seals.seal(folder, shares_with=fill(inspect(str(python))))
             except BaseException:
                 files.remove(folder)
                 raise
@@ -145,7 +175,12 @@ def _create(folder: Path, parent: Interpreter) -> None:
 
 
 def _install(
-    cache: Cache, target: Interpreter, needs: Needs, wanted: Wanted, *args: str
+    cache: Cache,
+    target: Interpreter,
+    needs: Needs,
+    wanted: Wanted,
+    args: Sequence[str] = (),
+    doubtful: Collection[str] = (),
 ) -> LeftOut:
     index = [f"--extra-index-url={needs.extra_index}"] if needs.extra_index else []
     options = ("--no-user", "--no-warn-script-location", "--progress-bar=off", *index)
@@ -154,7 +189,7 @@ def _install(
         return wheels.install(cache, needs, target, *options, *args, *requirements)
 
     try:
-        return all_that_work(run_pip, wanted)
+        return all_that_work(run_pip, wanted, doubtful)
     except PipError as error:
         raise UnavailableError(
             f"cannot install the series' environment: {pip.complaint(error.result)}",

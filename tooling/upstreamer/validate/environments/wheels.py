@@ -3,7 +3,11 @@
 import platform
 import zipfile
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from upstreamer.base import files
 from upstreamer.base.errors import UnavailableError
@@ -11,17 +15,22 @@ from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
 from upstreamer.validate.environments.interpreters import Interpreter
+from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
+from upstreamer.validate.environments.wanted import Wanted
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
 
 
-def fetch(cache: Cache, needs: Needs, python: Interpreter, *, torch: bool) -> list[Path]:
+def fetch(
+    cache: Cache, needs: Needs, wanted: Wanted, python: Interpreter, *, torch: bool
+) -> list[Path]:
     """Source archives are built now, while their build tools can be downloaded."""
     own = [needs.torch_requirement] if torch and needs.torch else []
-    if not own and not needs.requirements:
+    if not own and not wanted.requirements:
         return []
     folder = _folder(cache, needs)
-    target = files.short_hash(python.version.split(".")[:2], platform.machine(), own)
+    machine = python.version.split(".")[:2], platform.machine()
+    target = files.short_hash(*machine, own, *wanted.listed, *wanted.constraints)
     listing = folder / f"{_key(needs)}-{target}.txt"
     with cache.lock(f"wheels-{folder.name}", "the wheels"):
         names = listing.read_text(errors="replace").split() if listing.exists() else []
@@ -29,10 +38,28 @@ def fetch(cache: Cache, needs: Needs, python: Interpreter, *, torch: bool) -> li
             _remove_damaged_in(folder)  # or pip would find them there
             folder.mkdir(parents=True, exist_ok=True)
             with files.scratch(cache.scratch) as scratch:
-                downloaded = _download(cache, needs, python, own, scratch)
+                lacking = _download(cache, needs, wanted, python, own, scratch)
+                downloaded = list(scratch.glob("wheels/*.whl"))
                 names = sorted(wheel.replace(folder / wheel.name).name for wheel in downloaded)
+            if wanted.listed:
+                files.write_atomic(
+                    _left_out_file(cache, needs, wanted), msgspec.json.encode(lacking)
+                )
             files.write_atomic(listing, "".join(f"{name}\n" for name in names).encode())
     return [folder / name for name in names]
+
+
+def left_out(cache: Cache, needs: Needs, wanted: Wanted) -> LeftOut:
+    """What `fetch` could not get. Offline, asking the index again would end the installation."""
+    try:
+        return msgspec.json.decode(_left_out_file(cache, needs, wanted).read_bytes(), type=LeftOut)
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _left_out_file(cache: Cache, needs: Needs, wanted: Wanted) -> Path:
+    name = files.short_hash(_key(needs), wanted.listed, wanted.constraints)
+    return _folder(cache, needs) / f"{name}.left-out.json"
 
 
 def install(cache: Cache, needs: Needs, target: Interpreter, *args: str) -> Finished:
@@ -72,12 +99,13 @@ def _is_sound(wheel: Path) -> bool:
 
 
 def _download(
-    cache: Cache, needs: Needs, python: Interpreter, own: list[str], scratch: Path
-) -> list[Path]:
+    cache: Cache, needs: Needs, wanted: Wanted, python: Interpreter, own: list[str], scratch: Path
+) -> LeftOut:
     # A requirement that depends on torch must get one that the series can run with.
     local = python.torch and f"torch=={python.torch.partition('+')[0]}"
     constraint, output = scratch / "constraints.txt", scratch / "wheels"
-    constraint.write_text(f"{local if local and not needs.torch else needs.torch_requirement}\n")
+    torch = local if local and not needs.torch else needs.torch_requirement
+    constraint.write_text("\n".join([torch, *wanted.constraints, ""]))
     options = [
         "--progress-bar=off",
         f"--wheel-dir={output}",
@@ -86,17 +114,21 @@ def _download(
     ]
     if needs.extra_index:
         options.append(f"--extra-index-url={needs.extra_index}")
-    wanted = needs.packages
-    cache.say(f"fetching wheels: {without_credentials(' '.join([*own, *wanted]))}")
-    apart = needs.dependencies is False and wanted
-    for step in filter(None, [own, ["--no-deps", *wanted]] if apart else [own + wanted]):
-        result = pip.pip("wheel", *options, *step, python=Path(python.executable))
-        if result.code != 0:
-            raise UnavailableError(
-                f"cannot fetch the series' wheels: {pip.complaint(result)}",
-                "Check the network, pip's settings, and torch and requirements in series.toml.",
-            )
-    return list(output.glob("*.whl"))
+    cache.say(f"fetching wheels: {without_credentials(' '.join([*own, *wanted.requirements]))}")
+
+    def run_pip(arguments: Sequence[str]) -> Finished:
+        return pip.pip("wheel", *options, *arguments, python=Path(python.executable))
+
+    try:
+        if needs.dependencies is not False:
+            return all_that_work(run_pip, replace(wanted, required=(*own, *wanted.required)))
+        all_that_work(run_pip, Wanted(tuple(own)))
+        return all_that_work(lambda texts: run_pip(["--no-deps", *texts]), wanted)
+    except PipError as error:
+        raise UnavailableError(
+            f"cannot fetch the series' wheels: {pip.complaint(error.result)}",
+            "Check the network, pip's settings, and torch and requirements in series.toml.",
+        ) from None
 
 
 def _folder(cache: Cache, needs: Needs) -> Path:
