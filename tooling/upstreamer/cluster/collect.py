@@ -14,13 +14,12 @@ from upstreamer.evidence.current import changes_since, current_result, standings
 from upstreamer.evidence.jobs import JobStore, PendingJob
 from upstreamer.evidence.run import JOB, Cause, Run
 from upstreamer.evidence.store import EvidenceStore
-from upstreamer.evidence.verdicts import result_of
 from upstreamer.evidence.wording import counted
 from upstreamer.harness.shared.credentials import Fingerprint
 from upstreamer.redaction.runs import without_secrets
 from upstreamer.validate.build_run import conclude
 from upstreamer.validate.collector import Collector
-from upstreamer.validate.validate import Validated, judge_new
+from upstreamer.validate.validate import judge_series
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
 from upstreamer.workspace.paths import Workspace
@@ -68,14 +67,14 @@ def collect(context: Context, status: JobStatus, *, give_up: bool = False) -> Ra
         runs = [stored[task.run.id] for task in job.tasks]
         with workspace.lock(job.series, context.say):
             series = load_series(workspace, job.series)
-        if changed := changes_since(workspace, series, [(r.validation, r.inputs) for r in runs]):
+        ran = [(run.validation, run.inputs) for run in runs]
+        if changed := changes_since(workspace, series, ran, is_partial=job.is_partial):
             raise StaleError(
                 f"the evidence of {job.label} is stored, and stale already: {changed[0]} since "
                 "it was submitted",
                 "Validate again.",
             )
-        judgements = judge_new(workspace, series, runs)
-        validated = Validated(result_of(judgements), judgements, runs)
+        validated = judge_series(workspace, series, runs)
         if not job.describe:
             return Ran(None, validated, None, None)
         checkout = workspace.checkouts / job.series

@@ -1,6 +1,7 @@
 """Lay a series' validations out in a cluster's shared folder, and submit them as one job."""
 
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -22,7 +23,7 @@ from upstreamer.harness.shared.credentials import fingerprints
 from upstreamer.harness.shared.devices import Hardware
 from upstreamer.redaction.known_secrets import known_secrets
 from upstreamer.validate.runner import Recorder, RunOptions
-from upstreamer.validate.validate import Source, load_for_running
+from upstreamer.validate.validate import Source, choose_validations, load_for_running
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.paths import Workspace
@@ -57,6 +58,7 @@ def submit(
     on: Cluster,
     *,
     as_run: bool,
+    only: Collection[str] = (),
 ) -> PendingJob:
     """`as_run` applies the series first, and has it described when the job is collected."""
     workspace, profile = context.workspace, on.profile
@@ -69,7 +71,7 @@ def submit(
         if as_run and use is None:
             apply(context, name)
         *_, series, built = load_for_running(context, name, use)
-        validations = series.settings.validation
+        validations = choose_validations(series, only)
         others = [workspace.state, context.cache.root, cache.root, folder.path.parent]
         folder.path.mkdir(mode=0o700, parents=True)
         try:
@@ -106,6 +108,7 @@ def submit(
                 submitted=datetime.now(UTC),
                 tasks=tuple(staged for staged, _ in of_validation),
                 describe=as_run,
+                is_partial=bool(only),
             )
             return _hand_over(
                 context, job, folder.write(job_name, profile, tasks) if tasks else None

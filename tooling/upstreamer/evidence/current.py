@@ -64,11 +64,19 @@ def digests(workspace: Workspace, paths: Iterable[str]) -> dict[str, str]:
 
 
 def changes_since(
-    workspace: Workspace, series: StoredSeries, was: Sequence[tuple[str, Inputs]]
+    workspace: Workspace,
+    series: StoredSeries,
+    was: Sequence[tuple[str, Inputs]],
+    *,
+    is_partial: bool = False,
 ) -> list[str]:
-    """How a series has changed since `was` listed the name and inputs of all its validations."""
+    """How a series has changed since `was` listed the name and inputs of its validations.
+
+    A partial list leaves some out on purpose, so those were not added since.
+    """
     now = inputs_now(workspace, series, (inputs for _, inputs in was))
-    if differing := {name for name, _ in was} ^ {*now}:
+    listed = {name for name, _ in was}
+    if differing := listed - {*now} if is_partial else listed ^ {*now}:
         name = min(differing)
         return [f"the validation {name} was {'added' if name in now else 'removed'}"]
     return [change for name, inputs in was for change in changes(inputs, now[name])]

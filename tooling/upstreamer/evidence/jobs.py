@@ -50,6 +50,7 @@ class PendingJob(Struct, frozen=True, kw_only=True):
     submitted: datetime
     tasks: tuple[StagedRun, ...]
     describe: bool = False  # as `run` does
+    is_partial: bool = False  # its validations were named, so the series may have others
 
     @property
     def label(self) -> str:

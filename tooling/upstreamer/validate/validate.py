@@ -1,6 +1,7 @@
 """Run a series' validations without and with its patches, and judge the evidence."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from upstreamer.base.errors import InputError, StaleError, suggest
@@ -23,6 +24,7 @@ from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.paths import Workspace
 from upstreamer.workspace.rewrite import name_patches
+from upstreamer.workspace.settings import Validation
 
 Source = Literal["patches", "checkout"]
 
@@ -33,6 +35,20 @@ class Validated:
     judgements: list[Judgement]  # over these runs and earlier ones with the same inputs
     runs: list[Run]
     each: list[AfterPatch] | None = None
+    # The validations that were not asked for, each with its judgement if it has current evidence.
+    others: dict[str, Judgement | None] = field(default_factory=dict)
+
+    @property
+    def known(self) -> list[Judgement]:
+        return [*self.judgements, *filter(None, self.others.values())]
+
+    @property
+    def series_result(self) -> Result | None:
+        """`result` speaks of what ran. This is None while another validation could change it."""
+        if not self.others:
+            return self.result
+        result = result_of(self.known)
+        return result if result == "failed" or all(self.others.values()) else None
 
 
 def validate(
@@ -42,6 +58,7 @@ def validate(
     use: Source | None = None,
     *,
     each: bool = False,
+    only: Collection[str] = (),
 ) -> Validated:
     workspace = context.workspace
     workspace.require_series(name)
@@ -51,7 +68,7 @@ def validate(
             raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
         runs = [
             Recorder(context, series, built, validation, chosen).record()
-            for validation in series.settings.validation
+            for validation in choose_validations(series, only)
             for chosen in options.for_each_python(series.settings.needs(validation))
         ]
         # A description that was rendered before a run with overrides does not disclose that run.
@@ -59,14 +76,26 @@ def validate(
         if overridden or earlier != current_result(standings(workspace, stored)):
             workspace.set_description_aside(name)
         refuse_if_edited(workspace, stored)
-        judgements = judge_new(workspace, series, runs)
-        validated = Validated(result_of(judgements), judgements, runs)
+        validated = judge_series(workspace, series, runs)
+        judgements = validated.judgements
         if each:
             trials = Trials.begin(context, series, built, options, "each")
             steps = after_each(trials, judgements, workspace.evidence / name)
             every = [*judgements, *(judgement for step in steps for judgement in step.judgements)]
             return replace(validated, result=result_of(every), each=steps)
     return validated
+
+
+def choose_validations(series: StoredSeries, names: Collection[str]) -> list[Validation]:
+    """Those with these names, in the series' order. No name means all."""
+    known = {validation.name: validation for validation in series.settings.validation}
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(
+            f"{series.name} has no validation {unknown[0]!r}",
+            suggest(unknown[0], known, "Validations")
+            or "Add a [[validation]] table to its series.toml.",
+        )
+    return [validation for name, validation in known.items() if name in names or not names]
 
 
 def load_for_running(
@@ -101,6 +130,15 @@ def refuse_if_edited(workspace: Workspace, loaded: StoredSeries) -> None:
     if changed := changes_since(workspace, load_series(workspace, loaded.name), was):
         workspace.set_description_aside(loaded.name)
         raise StaleError(f"the run is stale already: {changed[0]} meanwhile", "Validate again.")
+
+
+def judge_series(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> Validated:
+    """These new runs, beside the stored evidence of any validation that has none among them."""
+    judgements = judge_new(workspace, series, runs)
+    left_out = {v.name for v in series.settings.validation} - {run.validation for run in runs}
+    stored = standings(workspace, series) if left_out else []
+    others = {s.validation.name: s.current for s in stored if s.validation.name in left_out}
+    return Validated(result_of(judgements), judgements, runs, others=others)
 
 
 def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> list[Judgement]:

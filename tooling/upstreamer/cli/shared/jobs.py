@@ -104,6 +104,7 @@ def run_on_cluster(
     detach: bool,
     logs: bool,
     as_run: bool,
+    only: tuple[str, ...] = (),
 ) -> None:
     if on is None:
         raise click.UsageError(f"{'--detach' if detach else '--logs'} goes only with --on")
@@ -114,7 +115,8 @@ def run_on_cluster(
     try:
         for name in session.active_series(names):
             with session.errors_on_row(name):
-                jobs.open.append(submit(context, name, options, use, cluster, as_run=as_run))
+                job = submit(context, name, options, use, cluster, as_run=as_run, only=only)
+                jobs.open.append(job)
         if not detach:
             jobs.follow()
             return
