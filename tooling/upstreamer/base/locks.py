@@ -2,8 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from upstreamer.base.errors import UnavailableError
@@ -40,6 +40,20 @@ def exclusive(path: Path, what: str, say: Say) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def first_free(paths: Iterable[Path]) -> Iterator[Path]:
+    """Hold the first of these endless locks that no other command holds."""
+    from filelock import FileLock, Timeout
+
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            held = FileLock(path).acquire(blocking=False)
+            break
+    with held:
+        yield path
 
 
 @contextmanager

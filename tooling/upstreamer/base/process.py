@@ -52,6 +52,19 @@ def run(
     return finish(child)
 
 
+def run_attached(command: Sequence[str], *, env: Mapping[str, str], cwd: Path, stdout: int) -> int:
+    """Give a program the terminal, and Ctrl-C with it. Returns its exit code, as a shell would."""
+    ours = signal.signal(signal.SIGINT, lambda _number, _frame: None)
+    try:
+        with _explained(command):
+            child = subprocess.Popen(command, env=env, cwd=cwd, stdout=stdout)
+        with ended_on_exit(child):
+            code = child.wait()
+    finally:
+        signal.signal(signal.SIGINT, ours)
+    return code if code >= 0 else 128 - code
+
+
 def guarded(command: Sequence[str | Path]) -> list[str | Path]:
     """The same command, which now ends with all that it started even if we are killed."""
     return [sys.executable, BOOT, "shared.reaper:run_guarded", str(os.getpid()), *command]

@@ -37,6 +37,8 @@ COMMANDS = {
     "apply": "Give a git checkout with one commit per patch.",
     "export": "Write the checkout's commits back as patch files.",
     "diff": "Show a range-diff against the last committed version.",
+    "try": "Run one side on the working files; store nothing.",
+    "shell": "Open a shell in a side's tree and environment.",
     "validate": "Run the validations before and after; store evidence.",
     "describe": "Render the PR description from current evidence.",
     "run": "The main job: apply, validate, describe.",
@@ -99,7 +101,7 @@ def main(arguments: Sequence[str]) -> int:
         for name, cause in unknown.errors.items():
             session.fail(cause, name)
     except EXPECTED_ERRORS as error:
-        session.fail(explained(error))
+        session.fail(explained(error), session.about)
     except Interrupted as interrupted:
         name = signal.Signals(interrupted.number).name
         session.fail(InterruptedCommandError(f"stopped by {name}"))

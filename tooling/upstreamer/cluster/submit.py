@@ -70,7 +70,7 @@ def submit(
     with context.working(), cache.in_use():
         if as_run and use is None:
             apply(context, name)
-        *_, series, built = load_for_running(context, name, use)
+        *_, series, built = load_for_running(context, name, use, only)
         validations = choose_validations(series, only)
         others = [workspace.state, context.cache.root, cache.root, folder.path.parent]
         folder.path.mkdir(mode=0o700, parents=True)

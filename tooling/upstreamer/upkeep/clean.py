@@ -60,7 +60,7 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
                 why = f"a job that is not collected may need it: {waiting[0]}"
                 cleaned.kept.update({folder: why for folder in installed if folder.is_dir()})
                 installed = []
-            installed += [store.scratch, store.replies]
+            installed += [store.sides, store.scratch, store.replies]
             for folder in (store.clones, store.downloads, store.wheels, *installed):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from upstreamer.evidence import expected_failure
 from upstreamer.git.repository import Repository
 from upstreamer.harness.shared.credentials import without_forge_tokens
-from upstreamer.harness.shared.job import BOOT, Job, SideJob
+from upstreamer.harness.shared.job import BOOT, Interactive, Job, SideJob
 from upstreamer.validate import packages
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.workspace.cache import Cache
@@ -40,6 +40,16 @@ class PreparedJob:
     absent: dict[str, set[str]]  # for each side, the packages that only the other side has
 
 
+@dataclass(frozen=True)
+class OneSide:
+    """For the edit loop: only this side runs, in a tree that the caller lays out."""
+
+    name: str
+    root: Path
+    touched: list[str]  # the paths that the working files change
+    interactive: Interactive
+
+
 def prepare(
     workspace: Workspace,
     cache: Cache,
@@ -48,6 +58,7 @@ def prepare(
     repository: Repository,
     trees: dict[str, str],
     folder: Path,
+    only: OneSide | None = None,
 ) -> PreparedJob:
     upstream, validation = series.upstream, plan.validation
     listings = {name: repository.entries(tree) for name, tree in trees.items()}
@@ -57,13 +68,15 @@ def prepare(
     }
     either = set[str]().union(*offered.values())
     touched = [path for patch in series.patches.values() for path in patch.diff.paths]
+    touched = only.touched if only else touched
     every_file = set[str]().union(*listings.values())
     patched = packages.patched(every_file, upstream.import_path, touched)
 
     sides = []
-    for name, tree in trees.items():
-        root = folder / name / "tree"
-        repository.unpack(tree, root)
+    for name in [only.name] if only else trees:
+        root = only.root if only else folder / name / "tree"
+        if not only:
+            repository.unpack(trees[name], root)
         roots = [str(root / path) for path in upstream.import_path]
         sides.append(SideJob(name=name, tree=str(root), import_path=roots))
     argv, named = _arguments(validation, workspace.root, every_file)
@@ -71,7 +84,8 @@ def prepare(
         # pytest looks upward for its settings, and must not find the user's own.
         (folder / "pytest.ini").write_text("[pytest]\n")
         # Uncaptured, so that a test that hangs has a log, and its output is a sign of life.
-        argv = ["--capture=no", "-o", f"cache_dir={folder / 'caches' / 'pytest'}", *argv]
+        caches = only.interactive.caches if only else folder / "caches"
+        argv = ["--capture=no", "-o", f"cache_dir={caches}/pytest", *argv]
     job = Job(
         program=validation.program,
         argv=argv,
@@ -84,7 +98,7 @@ def prepare(
         preload=_preload(validation, argv),
         seeds=list(plan.seeds),
         # In interleaved repeats, each before side is a control for the pair ahead of it.
-        control=validation.role == "proof" and len(trees) == 2 and len(plan.seeds) == 1,
+        control=validation.role == "proof" and len(sides) == 2 and len(plan.seeds) == 1,
         own_hash_seed="PYTHONHASHSEED" in {*os.environ, *validation.env},
         timeout=validation.timeout,
         stall=validation.stall,
@@ -100,6 +114,7 @@ def prepare(
         folder=str(folder),
         sides=sides,
         scratch=str(folder),
+        interactive=only.interactive if only else None,
     )
     absent = {name: either - own for name, own in offered.items()}
     return PreparedJob(job, trees, absent)

@@ -71,7 +71,7 @@ def _build_side(
                 with closing(Inotify[str]()) as kernel:
                     for path in watched:
                         kernel.watch(str(built / path), path)
-                    _run(command, built, python, env)
+                    run_build(command, built, python, env)
                     read = {path for path, _, _ in kernel.events()}
             except BaseException:
                 files.remove(built.parent)
@@ -83,7 +83,7 @@ def _build_side(
     return list(json.loads(read_list.read_bytes()))
 
 
-def _run(command: Command, folder: Path, python: Interpreter, more: Mapping[str, str]) -> None:
+def run_build(command: Command, folder: Path, python: Interpreter, more: Mapping[str, str]) -> None:
     env = {**os.environ, "PATH": python.search_path, **more}
     shell = process.guarded(["/bin/sh", "-c", as_shell(command)])
     finished = process.run(shell, env=env, cwd=folder)

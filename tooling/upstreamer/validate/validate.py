@@ -63,7 +63,7 @@ def validate(
     workspace = context.workspace
     workspace.require_series(name)
     with context.working():
-        stored, earlier, series, built = load_for_running(context, name, use)
+        stored, earlier, series, built = load_for_running(context, name, use, only)
         if each and all(validation.role != "guard" for validation in series.settings.validation):
             raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
         runs = [
@@ -99,13 +99,13 @@ def choose_validations(series: StoredSeries, names: Collection[str]) -> list[Val
 
 
 def load_for_running(
-    context: Context, name: str, use: Source | None
+    context: Context, name: str, use: Source | None, only: Collection[str] = ()
 ) -> tuple[StoredSeries, Result | None, StoredSeries, trees.SeriesCommits]:
     """The series as its files have it, with its result; and as it is to run, with its commits."""
     workspace = context.workspace
     with workspace.lock(name, context.say):
         series = load_series(workspace, name)
-        check_scripts(workspace, series)
+        check_scripts(workspace, series, only)
         built = trees.build(context, series)
         for note in trees.notes(series, built):
             context.say(f"note: {note}")
@@ -149,8 +149,8 @@ def judge_new(workspace: Workspace, series: StoredSeries, runs: list[Run]) -> li
     return [standing.current for standing in standings if standing.current]
 
 
-def check_scripts(workspace: Workspace, series: StoredSeries) -> None:
-    for validation in series.settings.validation:
+def check_scripts(workspace: Workspace, series: StoredSeries, only: Collection[str] = ()) -> None:
+    for validation in choose_validations(series, only):
         if validation.script and not (workspace.root / validation.script).is_file():
             scripts = map(workspace.label, (workspace.root / "validation").rglob("*.py"))
             raise InputError(

@@ -23,6 +23,7 @@ class Cache:
         self.wheels = self.root / "wheels"
         self.environments = self.root / "environments"
         self.builds = self.root / "builds"
+        self.sides = self.root / "sides"
         self.scratch = self.root / "scratch"
         self.replies = self.root / "replies"
         self.checked_clones: set[Path] = set()  # for damage, once in each command

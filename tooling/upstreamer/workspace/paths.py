@@ -26,6 +26,7 @@ class Workspace:
         self.checkouts = self.state / "checkouts"
         self.evidence = self.state / "evidence"
         self.trials = self.state / "trials"
+        self.edits = self.state / "edits"
         self.rendered = self.state / "rendered"
 
     @classmethod

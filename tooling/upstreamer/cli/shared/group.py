@@ -64,7 +64,10 @@ def _refuse_repeats(command: click.Command, ctx: click.Context, args: list[str])
     ]
     for option in single:
         option.multiple = True
-    given, _, _ = click.Command(None, params=params).make_parser(ctx).parse_args(list(args))
+    try:
+        given, _, _ = click.Command(None, params=params).make_parser(ctx).parse_args(list(args))
+    except click.NoSuchOption:
+        return  # the command itself says so
     for option in single:
         # All levels share `meta`, and -C is accepted both before and after a command's name.
         values = ctx.meta.setdefault(f"{__name__}.{option.name}", [])

@@ -21,7 +21,7 @@ from upstreamer.workspace.needs import Needs
 from upstreamer.workspace.settings import check_env
 
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
-run_options = combined(
+environment_options = combined(
     click.option(
         "--python",
         metavar="PATH",
@@ -39,6 +39,9 @@ run_options = combined(
     click.option(
         "--as-is", is_flag=True, help="Install nothing: run in that interpreter as it is."
     ),
+)
+run_options = combined(
+    environment_options,
     click.option(
         "--repeat",
         metavar="N",
@@ -75,14 +78,14 @@ run_options = combined(
 def parse_run_options(
     python: tuple[str, ...],
     as_is: bool,
-    env: tuple[str, ...],
+    env: tuple[str, ...] = (),
     several_pythons: bool = False,
     **overrides: Any,
 ) -> RunOptions:
     with _checking("--env"):
         variables = _parse_variables(env)
     for name in ("timeout", "stall"):
-        if math.isnan(overrides[name] or 0):
+        if math.isnan(overrides.get(name) or 0):
             raise click.BadParameter("nan is not a number of seconds", param_hint=f"--{name}")
     if python[1:] and not several_pythons:
         raise click.BadParameter("only validate and run take several", param_hint="--python")

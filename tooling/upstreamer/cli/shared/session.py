@@ -37,6 +37,8 @@ class Session:
         self.start = Path()  # where the search for the workspace starts
         self.clone: Path | None = None  # the user's, whose workspace is used if `start` has none
         self.fields: Fields = {}  # the top level of the JSON object
+        self.about: str | None = None  # the one series that the command has settled on
+        self.passed_on_code = 0  # another program's exit code, which is to be ours
         self._rows: list[Fields] = []  # one for each series
         self._exit_codes: list[Exit] = []
 
@@ -104,7 +106,7 @@ class Session:
         if self.as_json:
             document = {"format": JSON_FORMAT, "series": self._rows, **self.fields}
             click.echo(json.dumps(document, indent=2, default=_as_json))
-        return int(worst(self._exit_codes))
+        return int(worst(self._exit_codes)) or self.passed_on_code
 
 
 def _as_json(value: Any) -> object:

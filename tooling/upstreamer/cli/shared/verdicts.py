@@ -143,7 +143,7 @@ def _side_lines(name: str, tally: Tally, failures: list[cases.FailureGroup]) -> 
         line = f"{name + ':':7} {side.status} in {count} of {tally.total} runs with these inputs"
     if cause is None:
         return [line]
-    details = [*cause.message.splitlines()[1:3], *cause.detail.splitlines()] if cause.table else []
+    details = _more_of(cause) if cause.table else []
     if side.matched is not None:
         details.append(f"fails_with found: {_first_line(side.matched)}")
     if cause.table:
@@ -156,6 +156,15 @@ def _side_lines(name: str, tally: Tally, failures: list[cases.FailureGroup]) -> 
     if tally.failed < tally.total and tally.seed is not None:
         details.append(f"to replay it: --seed {tally.seed}")
     return [f"{line}; {_headline(cause)}", *(f"  {detail}" for detail in details)]
+
+
+def cause_lines(cause: Cause) -> list[str]:
+    positions = table([POSITION_HEADINGS, *position_rows(cause.table)]) if cause.table else []
+    return [_headline(cause), *_more_of(cause), *positions]
+
+
+def _more_of(cause: Cause) -> list[str]:
+    return [*cause.message.splitlines()[1:3], *cause.detail.splitlines()]
 
 
 def _headline(cause: Cause) -> str:

@@ -7,6 +7,7 @@ files         what is imported, read and written
 frameworks    each test of pytest and unittest
 comms         collectives, messages and waits; `flight` reads torch's own records of them
 heartbeat     a thread that shows progress, and answers the supervisor's questions
+debugger      under `try`: pdb on one rank; `interactive` has what else differs there
 hooks         how the observers wrap other people's functions
 startup/      brings the observers into each Python that a rank starts
 """

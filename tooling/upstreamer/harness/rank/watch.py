@@ -21,8 +21,9 @@ from ..shared.activity import END_OF_TEST, Operation
 from ..shared.devices import DEVICES
 from ..shared.events import EventLog
 from ..shared.job import Launch, derive_seed
-from . import hooks
+from . import hooks, interactive
 from .comms import Comms
+from .debugger import Debugger
 from .files import ImportWatch, WorkspaceWatch
 from .frameworks import PytestWatch, UnittestWatch, inside_a_pytest_test
 from .heartbeat import Heartbeat
@@ -40,7 +41,7 @@ class Watch:
     def __init__(self, log: EventLog, *, is_launched: bool) -> None:
         """Begin to watch this process: one that the harness launched, or a descendant of that."""
         self._log, self._launch, job = log, log.launch, log.launch.job
-        self._first_pid = self._member_pid = 0
+        self._first_pid = self._member_pid = self._member = 0
         if os.environ.pop(_UNSEEDED, None):
             self._first_pid = os.getpid()
             self._seed()
@@ -54,6 +55,11 @@ class Watch:
         hooks.wrap(threading, "excepthook", self._thread_died)
         hooks.when_imported("subprocess", self._keep_children_watched)
         hooks.when_imported("multiprocessing.process", self._watch_exit_codes)
+        if wishes := job.interactive:
+            Debugger(log, wishes, lambda: self._member if self._member_pid == os.getpid() else None)
+            interactive.keep_bytecode(log.launch)
+            if is_launched and job.program == "pytest" and wishes.added_arguments:
+                interactive.ChosenTests(log.launch, wishes)
         self._imports, self.workspace = ImportWatch(log), WorkspaceWatch(log)
         self._heartbeat = Heartbeat(log, self._comms, self._imports)
         atexit.register(self._heartbeat.stop)
@@ -112,7 +118,7 @@ class Watch:
 
     def _joined(self, member: int, world: int) -> None:
         self._heartbeat.start()  # a forked child has none yet
-        self._member_pid = os.getpid()
+        self._member_pid, self._member = os.getpid(), member
         self._log.add(events.Joined(member, world))
 
     def _end_test(self, stops: bool) -> bool:

@@ -154,6 +154,20 @@ class PassedOver(CaseOutcome, tag="passed-over"):
     """A whole file or a subtest was skipped."""
 
 
+class Paused(Event, tag="paused"):
+    """The process is in the debugger, or waits for another that is."""
+
+
+class Resumed(Event, tag="resumed"):
+    pass
+
+
+class Prompted(Event, tag="prompted"):
+    text: str
+    member: int | None  # the rank that the user knows it as
+    answer_file: str  # for a line of input, or null if there is no more
+
+
 class Beat(Message):
     """A watched process keeps its latest in the file `beat-PID`."""
 

@@ -28,6 +28,15 @@ class SideJob(Message):
     import_path: list[str]
 
 
+class Interactive(Message):
+    """The wishes of a user who watches the job, which then runs on this machine and one side."""
+
+    caches: str  # a folder that outlives the job, in place of empty caches for each side
+    added_arguments: int  # how many of the last arguments are the user's
+    debug_rank: int | None  # the only one that stops at a breakpoint
+    expects_debugger: bool  # so the program's own time limits are lifted
+
+
 class Job(Message):
     """One validation: both sides, and all repeats."""
 
@@ -55,12 +64,18 @@ class Job(Message):
     original: str  # the user's workspace, of which `workspace` may be a copy
     not_inputs: list[str]  # folders whose files are not the user's, even inside the workspace
     folder: str  # which all nodes see
+    interactive: Interactive | None = None
     master: str = LOOPBACK  # the address of the rendezvous
     # Each node fills in its own:
     node: int = 0
     address: str = LOOPBACK
     scratch: str = ""  # for pipes, and for files that must be seen at once
     temporary: str = ""  # holds each side's TMPDIR, in a path that is short enough for sockets
+
+    @property
+    def go_ahead(self) -> str:
+        """An interactive job's tree is the command's. That counts up here once it is clean."""
+        return os.path.join(self.folder, "go-ahead")
 
     @property
     def processes(self) -> range:

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import shlex
 import site
 import sys
 import sysconfig
@@ -20,6 +21,23 @@ def installed() -> dict[str, str]:
             name = re.sub(r"[-_.]+", "-", metadata["Name"]).lower()
             versions.setdefault(name, metadata["Version"])
     return versions
+
+
+def adopt(*sites: str) -> None:
+    """Give this new, empty environment the packages in `sites`, and their programs."""
+    with open(os.path.join(sysconfig.get_path("purelib"), "upstreamer-base.pth"), "w") as file:
+        for folder in sites:
+            file.write(f"import site; site.addsitedir({folder!a})\n")
+            site.addsitedir(folder)
+    for entry in importlib.metadata.entry_points(group="console_scripts"):
+        path = os.path.join(sysconfig.get_path("scripts"), entry.name)
+        if entry.attr and not os.path.lexists(path):
+            # A first line of `#!PATH` would not do for a path with a space in it.
+            code = f"import sys, pkgutil; sys.argv[0] = {entry.name!r}; "
+            code += f"sys.exit(pkgutil.resolve_name('{entry.module}:{entry.attr}')())"
+            with open(path, "w") as file:
+                file.write(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", code])} "$@"\n')
+            os.chmod(path, 0o755)
 
 
 def describe(*packages: str) -> None:

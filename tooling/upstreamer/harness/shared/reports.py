@@ -90,6 +90,19 @@ class Progress(Report, tag="progress"):
     ranks: list[RankProgress]
 
 
+class Printed(Report, tag="printed"):
+    """Only an interactive job reports this and `Prompt`."""
+
+    rank: int
+    text: str  # bytes, as latin-1
+
+
+class Prompt(Report, tag="prompt"):
+    text: str
+    rank: int | None
+    answer_file: str
+
+
 class SideReport(Report, tag="side"):
     pair: int
     side: str

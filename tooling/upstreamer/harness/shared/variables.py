@@ -1,6 +1,7 @@
 """The environment variables that ranks get, in the order in which they are added."""
 
 import os
+from collections.abc import Mapping
 
 from .credentials import without_forge_tokens
 from .devices import DEVICES
@@ -39,19 +40,20 @@ def from_command() -> dict[str, str]:
     return env
 
 
-def before_torch(job: Job) -> dict[str, str]:
+def before_torch(job: Job, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
     """What is the same for every rank and side, and so can be set before torch is imported."""
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if len(job.processes) > 1:
         defaults["OMP_NUM_THREADS"] = "1"
+    caches = job.interactive.caches if job.interactive else os.path.join(job.scratch, "caches")
     return {
         **defaults,
-        **os.environ,
+        **inherited,
         **dict.fromkeys(() if job.layout[1:] else _INTERFACES, "lo"),
         "PYTHONUNBUFFERED": "1",
         **job.env,
         # torch may read these when it is imported, so all sides share them, and find them empty.
-        **{name: os.path.join(job.scratch, "caches", name.lower()) for name in _CACHES},
+        **{name: os.path.join(caches, name.lower()) for name in _CACHES},
     }
 
 

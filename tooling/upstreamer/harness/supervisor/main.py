@@ -78,7 +78,7 @@ class Supervisor:
             nodes.own.restore_tree(side.tree)  # which all nodes share
             nodes.call(Node.remember_tree, side.tree)
         nodes.call(Node.begin_side, side.tree)
-        output = Output(self._job, folder)
+        output = Output(self._job, folder, self._report)
         try:
             report.launches = self._run_launches(side, self._job.seeds[pair], output)
         finally:
@@ -101,7 +101,7 @@ class Supervisor:
             monitor = Monitor(launch, nodes, output, self._show)
             nodes.call(Node.start, nodes.own.host_store())
             launches.append(monitor.follow(deadline - launch.started))
-            roster = monitor.roster
+            roster, deadline = monitor.roster, deadline + monitor.paused_seconds
             if not roster.has_tests_left or time.monotonic() > deadline:
                 return launches
             ran = [*ran, *sorted(roster.begun_anywhere)]

@@ -7,7 +7,7 @@ from ..shared import events, stacks, waits
 from ..shared.activity import Activity
 from ..shared.events import Beat, Event, Joined
 from ..shared.job import DEADLOCK, STALLED, TIMEOUT, Job, Launch
-from ..shared.reports import LaunchReport, RankProgress, RankReport
+from ..shared.reports import LaunchReport, Prompt, RankProgress, RankReport
 from .node import LaunchError, Node
 from .nodes import Nodes
 from .output import Output
@@ -51,6 +51,7 @@ class Roster:
         self.events: list[Event] = []
         self.pids: dict[int, int] = {}  # of the launched processes, by rank
         self.watched: set[int] = set()
+        self.paused: set[int] = set()  # the processes in the debugger
         self.ended: dict[int, tuple[int, float]] = {}  # exit code and time, by rank
         self.failed_at: float | None = None
         self.begun: list[str] = []  # the tests, as the first rank to begin each calls it
@@ -68,6 +69,10 @@ class Roster:
             self.pids[event.rank] = event.pid
         elif isinstance(event, events.Watched):
             self.watched.add(event.pid)
+        elif isinstance(event, events.Paused):
+            self.paused.add(event.pid)
+        elif isinstance(event, events.Resumed):
+            self.paused.discard(event.pid)
         elif isinstance(event, Joined):
             self._members.pop(event.pid, None)
             self._members[event.pid] = event
@@ -142,12 +147,17 @@ class Monitor:
         output: Output,
         show: Callable[[list[RankProgress]], None],
     ) -> None:
-        self._launch, self._job, self._now = launch, launch.job, launch.now
+        self._launch, self._job = launch, launch.job
         self._nodes, self._output, self._show = nodes, output, show
         self.roster = Roster(launch.job)
         self._lockstep: dict[str, int] = {}
         self._beats: dict[int, Beat] = {}  # by pid
         self._suspected: object = None  # the deadlock that the last look found
+        self.paused_seconds = 0.0
+
+    def _now(self) -> float:
+        """The launch's clock, which stands still while a process is in the debugger."""
+        return self._launch.now() - self.paused_seconds
 
     def follow(self, seconds: float) -> LaunchReport:
         """Wait for the ranks to end, for a deadlock, or for a limit. Then end what is left."""
@@ -155,6 +165,7 @@ class Monitor:
         looked_at = asked_at = 0.0
         while True:
             self._listen(0.005 if self._now() < 2 else 0.03)
+            self._wait_for_debuggers()
             if not roster.running:
                 return self._finish()
             if (now := self._now()) - looked_at < _LOOK_SECONDS:
@@ -176,9 +187,17 @@ class Monitor:
             elif job.stall is not None and still > job.stall:
                 return self._finish(STALLED.format(job.stall))
             if min(work.seconds(done, now), now - asked_at) > _QUIET_SECONDS and job.end_deadlocks:
-                if self._is_deadlocked():
+                if self._is_deadlocked() and not roster.paused:
                     return self._finish(DEADLOCK if roster.doomed_at is None else None)
                 asked_at = self._now()
+
+    def _wait_for_debuggers(self) -> None:
+        began = self._launch.now()
+        while self.roster.paused and self.roster.running and self._nodes.alive(self.roster.paused):
+            self._listen(0.01)
+            self.paused_seconds += (now := self._launch.now()) - began
+            began, self._suspected = now, None
+        self.roster.paused.clear()
 
     def _listen(self, wait: float) -> None:
         nodes = self._nodes.call(Node.listen, wait, self._lockstep)
@@ -191,6 +210,10 @@ class Monitor:
                 if isinstance(event, events.Ended) and event.rank == events.NO_RANK:
                     raise LaunchError(event.code)
                 self.roster.add(event, self._now())
+        for event in (event for news in nodes for event in news.events):
+            if isinstance(event, events.Prompted):
+                self._listen(0)  # what the debugger printed first
+                self._output.to_user(Prompt(event.text, event.member, event.answer_file))
 
     def _progress(self, rank: int) -> RankProgress:
         roster, line = self.roster, self._output.searches[rank].last_line

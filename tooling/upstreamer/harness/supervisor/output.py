@@ -3,11 +3,11 @@
 import os
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..shared.job import Job
 from ..shared.patterns import SlowPatternError, TracebackFilter, time_limit
-from ..shared.reports import MOST_VALUES, SideReport
+from ..shared.reports import MOST_VALUES, Printed, Report, SideReport
 
 END_BYTES = 1 << 20  # of a longer log, this much of the head and of the tail is kept
 _LINE_END_BYTES = 4096  # of a longer line, this much of each end is searched
@@ -22,8 +22,9 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 class Output:
     """The logs of one side's ranks, and the searches in them."""
 
-    def __init__(self, job: Job, folder: str) -> None:
+    def __init__(self, job: Job, folder: str, report: Callable[[Report], None]) -> None:
         ranks = job.processes
+        self.to_user = report if job.interactive else lambda _report: None
         self._logs = [Log(os.path.join(folder, f"rank-{rank}.log")) for rank in ranks]
         most = MOST_VALUES // len(ranks)
         self.searches = [Search(job.figures, job.fails_with, most) for _ in ranks]
@@ -36,10 +37,12 @@ class Output:
         for rank, text in pieces.items():
             self._logs[rank].add(data := text.encode("latin-1"))
             self.searches[rank].add(data)
+            self.to_user(Printed(rank, text))
 
     def note(self, rank: int, text: str) -> None:
         """Add our own words to a log. They are not searched."""
-        self._logs[rank].add(f"\n[upstreamer: {text}]\n".encode())
+        self._logs[rank].add(data := f"\n[upstreamer: {text}]\n".encode())
+        self.to_user(Printed(rank, data.decode("latin-1")))
 
     def close(self, report: SideReport) -> None:
         """Finish the logs, and add what the searches found to the report."""

@@ -155,7 +155,7 @@ def _cached(
         if not (seals.is_whole(folder, cache.say) and python.exists()):
             files.remove(folder)
             try:
-                _create(folder, parent)
+                create(folder, parent)
                 seals.seal(folder, shares_with=fill(inspect(str(python))))
             except BaseException:
                 files.remove(folder)
@@ -163,7 +163,7 @@ def _cached(
     return inspect(str(python))
 
 
-def _create(folder: Path, parent: Interpreter) -> None:
+def create(folder: Path, parent: Interpreter) -> None:
     finished = process.run([parent.executable, "-I", "-m", "venv", "--without-pip", folder])
     if finished.code != 0:
         raise UnavailableError(f"{parent.executable} cannot make a venv: {finished.complaint}")
