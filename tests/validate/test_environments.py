@@ -45,7 +45,7 @@ def test_a_requirement_cannot_bring_another_torch(ws, index):
     ws.set(requirements=["helper"])
     ws.add_validation(prelude="import helper, toy")
     assert "torch<1" in ws.fails(4, "validate")
-    assert cache_entries("environments") == ws.records() == []
+    assert cache_entries("environments") == []
     ws.set(dependencies=False)
     assert ws.ok("validate").validation["verdict"] == "fixed"
 

@@ -74,6 +74,14 @@ class UnavailableError(UpstreamerError):
     exit_code = Exit.UNAVAILABLE
 
 
+class NoEnvironmentError(UnavailableError):
+    """The environment that a validation needs cannot be made. `log` is the installer's output."""
+
+    def __init__(self, message: str, hint: str | None = None, log: str = "") -> None:
+        super().__init__(message, hint)
+        self.log = log
+
+
 class StaleError(UpstreamerError):
     kind = "stale"
     exit_code = Exit.NEGATIVE

@@ -6,7 +6,7 @@ import msgspec
 from upstreamer.cli.shared import verdicts
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.session import Fields, Session
-from upstreamer.cli.shared.terminal import bold, printable, table
+from upstreamer.cli.shared.terminal import bold, printable, short_path, table
 from upstreamer.evidence.current import Standing
 from upstreamer.evidence.rebase_report import short, summary
 from upstreamer.evidence.wording import counted, in_utc
@@ -33,7 +33,7 @@ def status_command(session: Session, names: tuple[str, ...], sync: bool) -> None
             finally:  # what was last recorded is worth seeing, also when the forge does not answer
                 status = series_status(workspace, name)
                 session.add_row(name, _fields(status, workspace.evidence / name))
-                session.show(*_lines(status))
+                session.show(*_lines(status, workspace.evidence / name))
 
 
 def _sync(session: Session, name: str) -> None:
@@ -81,7 +81,7 @@ def _validation_fields(standing: Standing, evidence: Path) -> Fields:
     return {**fields, "stale": bool(standing.changed), "changed": standing.changed}
 
 
-def _lines(status: SeriesStatus) -> list[str]:
+def _lines(status: SeriesStatus, evidence: Path) -> list[str]:
     series, settings = status.series, status.series.settings
     result = status.result or ("stale" if status.is_stale else "not validated")
     facts = [
@@ -103,7 +103,7 @@ def _lines(status: SeriesStatus) -> list[str]:
     if pull := status.pull:
         details.append(f"{pull.url}: {pull.summary} ({in_utc(pull.at)})")
         details += [f"  {note}" for note in pull.notes]
-    rows = [row for standing in status.standings for row in _validation_rows(standing)]
+    rows = [row for standing in status.standings for row in _validation_rows(standing, evidence)]
     return [
         f"{bold(series.name)}: {verdicts.coloured(result, status.headline)} ({about})",
         *(f"  {printable(detail)}" for detail in details),
@@ -111,7 +111,7 @@ def _lines(status: SeriesStatus) -> list[str]:
     ]
 
 
-def _validation_rows(standing: Standing) -> list[tuple[str, str]]:
+def _validation_rows(standing: Standing, evidence: Path) -> list[tuple[str, str]]:
     name, judgement = standing.validation.name, standing.judgement
     if judgement is None:
         return [(name, verdicts.coloured("not run"))]
@@ -120,4 +120,7 @@ def _validation_rows(standing: Standing) -> list[tuple[str, str]]:
         return [(name, f"{verdicts.coloured('stale')}, was {judgement.verdict}: {changes}")]
     verdict = f"{verdicts.coloured(judgement.verdict)} ({in_utc(judgement.runs[-1].finished)})"
     remarks = [*judgement.deviations, *judgement.notes]
+    if judgement.environment_fault and (log := judgement.after.side.log):
+        path = short_path(evidence / judgement.after.run.id / log.name)
+        remarks = [*judgement.reason.splitlines(), f"log: {path}", *remarks]
     return [(name, verdict), *(("", f"  {printable(remark)}") for remark in remarks)]

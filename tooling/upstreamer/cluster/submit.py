@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from upstreamer.base import files
-from upstreamer.base.errors import UnavailableError
+from upstreamer.base.errors import NoEnvironmentError, UnavailableError
 from upstreamer.base.names import FORMAT
 from upstreamer.cluster import snapshot
 from upstreamer.cluster.job_folder import JobFolder, Task
@@ -90,7 +90,7 @@ def submit(
                 str(workspace.root): "",
             }
             of_validation = [
-                _stage(recorder, profile, places, folder.task(index))
+                _stage(context, recorder, profile, places, folder.task(index))
                 for index, recorder in enumerate(recorders)
             ]
             tasks = {index: task for index, (_, task) in enumerate(of_validation) if task}
@@ -119,7 +119,7 @@ def submit(
 
 
 def _stage(
-    recorder: Recorder, profile: Profile, places: dict[str, str], folder: Path
+    context: Context, recorder: Recorder, profile: Profile, places: dict[str, str], folder: Path
 ) -> tuple[StagedRun, Task | None]:
     """There is no task for a validation that the cluster cannot run."""
     plan, run = recorder.plan(), recorder.begin()
@@ -132,7 +132,12 @@ def _stage(
         ), None
     layout = profile.layout(plan.validation)
     folder.mkdir()
-    staged, ready = recorder.stage(structs.replace(run, nodes=len(layout)), plan, folder)
+    try:
+        staged, ready = recorder.stage(structs.replace(run, nodes=len(layout)), plan, folder)
+    except NoEnvironmentError as error:
+        # In the user's own workspace, since the recorder has the job's copy.
+        replace(recorder, context=context).record_failure(run, error)
+        raise
     known = known_secrets(
         recorder.context.workspace.root, [plan.validation, recorder.options.overrides]
     )

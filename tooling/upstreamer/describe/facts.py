@@ -104,6 +104,7 @@ def gather(
     validation, redact = judgement.validation, redactor.printed
     overrides = judgement.runs[-1].overrides
     needs = series.settings.needs(validation).with_packages(overrides.get("with", ()))
+    needs = needs.expanded(judgement.runs[-1].requirements)
     # An override may be a path or a host of the machine that ran it, which may be another.
     redact_command: Redact = redact if {"env", "with"} & overrides.keys() else str
     # A run in which a side did not count must not be credited with ranks or hardware.

@@ -16,6 +16,7 @@ SideName = Literal["before", "after"]
 SIDES: tuple[SideName, SideName] = ("before", "after")
 SideStatus = Literal["passed", "failed", "error", "skipped"]
 JOB = "job"  # the kind of cause of a side whose job on a cluster did not run to its end
+ENVIRONMENT = "environment"  # the kind of cause of a side that lacked a package that works
 LIMITS = ("hang", "timeout")  # the kinds of cause of a side that did not end by itself
 # Runs of rules 1 have no control, and do not say which tests the patches delete. They are judged
 # without those, as they were when they were made.
@@ -105,6 +106,11 @@ class Side(Struct, frozen=True, kw_only=True):
     figures: dict[str, dict[int, tuple[str, ...]]] = {}  # as printed, by name and rank
     matched: str | None = None  # the line of a command's output that `fails_with` found
     world_size: int | None = None  # with `once`: the largest process group that its ranks made
+    log: Hashed | None = None  # of the installation or the imports, if its environment is at fault
+
+    @property
+    def logs(self) -> list[Hashed]:
+        return list(filter(None, [*(rank.log for rank in self.ranks), self.log]))
 
     @property
     def contradiction(self) -> str | None:
@@ -163,6 +169,7 @@ class Run(Struct, frozen=True, kw_only=True):
     loaded: tuple[str, ...] = ()  # the changed files that the after side built or loaded
     lent_tests: tuple[str, ...] = ()  # changed test files that both sides ran, by default
     deleted_tests: tuple[str, ...] = ()  # by the patches themselves
+    requirements: tuple[str, ...] = ()  # the packages, where the series names files of the tree
 
     @property
     def order(self) -> tuple[datetime, str]:
@@ -177,7 +184,9 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def is_void(self) -> bool:
-        """It broke off, and had found no failure that stands."""
+        """It could not be installed; or it broke off, and had found no failure that stands."""
+        if self.sides and all(side.log and not side.ranks for side in self.sides):
+            return True
         return self.broke_off and all(side.status != "failed" for side in self.sides)
 
     @property

@@ -51,7 +51,7 @@ def _check_settings(encoded: bytes) -> None:
 
 
 def logs_of(run: Run) -> list[Hashed]:
-    return [rank.log for side in run.sides for rank in side.ranks if rank.log]
+    return list(dict.fromkeys(log for side in run.sides for log in side.logs))
 
 
 def oldest_first(runs: Sequence[Run]) -> list[Run]:

@@ -11,7 +11,7 @@ from upstreamer.evidence import cases, control, overrides, significance
 from upstreamer.evidence.expected_failure import as_declared
 from upstreamer.evidence.figures import Measured, measure
 from upstreamer.evidence.pools import Pool
-from upstreamer.evidence.run import JOB, SIDES, Run, Side, SideName
+from upstreamer.evidence.run import ENVIRONMENT, JOB, SIDES, Cause, Run, Side, SideName
 from upstreamer.evidence.wording import counted
 from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.workspace.settings import Role, Validation
@@ -68,6 +68,11 @@ class Judgement:
         statuses = [side.status for _, side, _ in controls]
         failed = statuses.count("failed")
         return Tally(failed, failed + statuses.count("passed"), *controls[-1])
+
+    @property
+    def environment_fault(self) -> Cause | None:
+        cause = self.after.side.cause
+        return cause if cause and cause.kind == ENVIRONMENT else None
 
     @property
     def deviations(self) -> list[str]:
@@ -199,6 +204,8 @@ def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally
 
 def _decide(judgement: Judgement) -> tuple[Verdict, str]:
     validation, before, after = judgement.validation, judgement.before, judgement.after
+    if fault := judgement.environment_fault:
+        return "inconclusive", f"the environment cannot run: {fault.message}"
     if (
         before.side.status != "error"
         and cases.ran_no_test(after.side)

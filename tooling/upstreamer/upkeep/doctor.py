@@ -26,6 +26,7 @@ from upstreamer.validate.environments import interpreters
 from upstreamer.validate.validate import check_scripts
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.load import load_prose, load_series, patch_files
+from upstreamer.workspace.needs import Needs
 from upstreamer.workspace.paths import Workspace
 
 Level = Literal["ok", "note", "problem"]
@@ -90,7 +91,7 @@ def _pip() -> Finding:
 
 
 def _python(python: str | None) -> Finding:
-    interpreter = interpreters.inspect(python)
+    interpreter = interpreters.choose(python, Needs(), lambda _: None)
     name = f"{interpreter.version} at {interpreter.executable}"
     if interpreter.torch is None:
         return "note", f"{name} has no torch; a series that names a version gets it installed"

@@ -29,7 +29,8 @@ class Fetched:
 def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fetched:
     context.workspace.require_series(name)
     with context.working():
-        series, chosen = load_series(context.workspace, name), interpreters.inspect(python)
+        series = load_series(context.workspace, name)
+        chosen = interpreters.choose(python, Needs(), context.say)
         cache, built = context.cache, trees.build(context, series)
         cache.alias_clone(built.repository.path, series.upstream_name, series.upstream.git)
         fetched: set[Path] = set()

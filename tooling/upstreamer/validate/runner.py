@@ -4,13 +4,14 @@ import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from upstreamer import __version__
 from upstreamer.base import files
-from upstreamer.base.errors import ConflictError
+from upstreamer.base.errors import ConflictError, NoEnvironmentError
 from upstreamer.base.names import FORMAT
 from upstreamer.evidence import overrides
 from upstreamer.evidence.current import digests, inputs_of
@@ -29,7 +30,7 @@ from upstreamer.upstream.side_trees import side_trees
 from upstreamer.validate import local, native_parts
 from upstreamer.validate.build_run import conclude, news_of
 from upstreamer.validate.collector import Collector
-from upstreamer.validate.environments import interpreters, layers
+from upstreamer.validate.environments import failures, interpreters, layers
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.environments.layers import Environment
 from upstreamer.validate.environments.wanted import Source
@@ -81,9 +82,27 @@ class Recorder:
     def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
         """Run on this machine. A run that is stored `elsewhere` is no evidence."""
         run = replace(self.begin(), checking=checking)
+        try:
+            return self._store(run, partial(self._perform, run, self.plan()), elsewhere)
+        except NoEnvironmentError as error:
+            self.record_failure(run, error, elsewhere)
+            raise
+
+    def record_failure(
+        self, run: Run, error: NoEnvironmentError, elsewhere: Path | None = None
+    ) -> None:
+        """Keep the reason and the log, for `status` and `report`. The error then names the log."""
+        self._store(run, partial(failures.not_installed, run, error.message, error.log), elsewhere)
+        if error.log:
+            workspace = self.context.workspace
+            log = (elsewhere or workspace.evidence / self.series.name) / run.id / failures.LOG
+            error.hint = f"{error.hint} pip's output is in {log}"
+
+    def _store(self, run: Run, complete: Callable[[Path], Run], elsewhere: Path | None) -> Run:
+        """`complete` is given the folder for the logs."""
         store = EvidenceStore(self.context.workspace, self.series.name)
         with store.recording(run.id, elsewhere) as folder:
-            run = store.finish(self._perform(run, self.plan(), folder))
+            run = store.finish(complete(folder))
             root, given = self.context.workspace.root, [self.options.overrides]
             run = without_secrets(run, folder, root, self.validation, given)
             store.write(folder, run)
@@ -141,7 +160,10 @@ class Recorder:
         if withheld := sorted({*plan.validation.env} - {*prepared.job.env}):
             notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
         needs = series.settings.needs(self.validation)
-        names = needs.distributions + (["pytest"] if self.validation.program == "pytest" else [])
+        packages = environment.requirements if needs.references else ()
+        names = needs.expanded(packages).distributions + (
+            ["pytest"] if self.validation.program == "pytest" else []
+        )
         versions = {name: python.installed[name] for name in names if name in python.installed}
         change = self.built.repository, self.built.base, self.built.tip
         staged = StagedRun(
@@ -151,6 +173,7 @@ class Recorder:
                 places={**places(prepared.job, python, cache), **run.places},
                 launcher=plan.launcher,
                 notes=(*notes, *environment.notes),
+                requirements=packages,
                 loaded=tuple(built_files),
                 versions={**run.versions, **versions},
                 deviations=(*run.deviations, *needs.deviations(python.installed)),
@@ -187,8 +210,11 @@ class Recorder:
                 failure = local.launch(job, python, on_report)
             finally:
                 self.context.show_ranks(())
-        workspace = self.context.workspace
-        return conclude(staged, collector, Cause("launch", (), failure), workspace, workspace.root)
+            workspace, cause = self.context.workspace, Cause("launch", (), failure)
+            run = conclude(staged, collector, cause, workspace, workspace.root)
+            own = self.series.settings.needs(self.validation).requirements or ()
+            listed = None if self.needs.environment == "as-is" else own
+            return failures.with_unmet_imports(run, plan.validation, listed, job, python, logs)
 
     def _add_native_parts(
         self, validation: Validation, prepared: PreparedJob, python: Interpreter
@@ -210,18 +236,21 @@ class Recorder:
             return {"after": after}
         return {"before": before, "after": after}
 
+    @property
+    def needs(self) -> Needs:
+        """The validation's, with the command line's choices."""
+        given = self.options.overrides.packages
+        needs = self.series.settings.needs(self.validation).with_packages(given)
+        if self.options.as_is:
+            return replace(needs, environment="as-is")
+        return replace(needs, environment=None) if given else needs
+
     def environment(self, *trees: str) -> Environment:
         """With what these trees require. Where they differ, the first one counts."""
-        needs, cache = self.series.settings.needs(self.validation), self.context.cache
-        needs = needs.with_packages(self.options.overrides.packages)
-        if needs.environment == "as-is" and self.options.overrides.packages:
-            needs = replace(needs, environment=None)
-        needs = replace(needs, environment="as-is") if self.options.as_is else needs
+        cache, needs = self.context.cache, self.needs
+        chosen = interpreters.choose(self.options.python, needs, cache.say)
         source = Source.of(self.series, self.built.repository, *trees)
-        chosen, pytest = (
-            interpreters.inspect(self.options.python),
-            self.validation.program == "pytest",
-        )
+        pytest = self.validation.program == "pytest"
         return layers.prepare(cache, chosen, needs, source, pytest=pytest)
 
     def _show(self, staged: StagedRun, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
@@ -113,6 +113,10 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
                 others = [requirement for requirement, own in named if own != name]
                 needs = structs.replace(needs, requirements=(*needs.references, *others, text))
         return needs.normalised()
+
+    def expanded(self, recorded: Sequence[str]) -> "Needs":
+        """With packages in place of the tree's files. `recorded` are those that a run installed."""
+        return structs.replace(self, requirements=tuple(recorded or self.packages) or None)
 
     def accepts_torch(self, version: str) -> bool:
         return self.torch is None or version_range(self.torch).contains(version)

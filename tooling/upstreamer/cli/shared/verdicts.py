@@ -82,7 +82,7 @@ def _side_fields(tally: Tally, failures: list[cases.FailureGroup], evidence: Pat
         "total": tally.total,
         "seed": tally.seed,
         "failures": msgspec.to_builtins(failures),
-        "logs": [evidence / tally.run.id / rank.log.name for rank in side.ranks if rank.log],
+        "logs": [evidence / tally.run.id / log.name for log in side.logs],
     }
 
 
@@ -91,6 +91,8 @@ def lines(judgements: Sequence[Judgement], evidence: Path, runs: Sequence[Run] =
     rows = []
     for judgement, run in zip_longest(judgements, runs):
         details = _details(judgement)
+        if judgement.environment_fault:  # the sides say nothing, and the reason says what to do
+            details = [*judgement.reason.splitlines()[1:], *judgement.notes]
         if run and run.skipped and judgement.verdict != "skipped":
             details.append(f"from earlier runs; not run this time: {run.skipped}")
         if is_bad(judgement.verdict):

@@ -1,5 +1,6 @@
-"""Describes the interpreter that runs it, without importing torch."""
+"""Describes the interpreter that runs it, and tries imports in it."""
 
+import faulthandler
 import importlib.metadata
 import importlib.util
 import json
@@ -10,6 +11,9 @@ import shlex
 import site
 import sys
 import sysconfig
+import traceback
+
+_IMPORT_SECONDS = 300
 
 
 def installed() -> dict[str, str]:
@@ -41,7 +45,10 @@ def adopt(*sites: str) -> None:
 
 
 def describe(*packages: str) -> None:
-    """Print the description as the last line, with where each of `packages` is installed."""
+    """Print the description as the last line, with where each of `packages` is installed.
+
+    This does not import torch.
+    """
     versions = installed()
     spec = importlib.util.find_spec("torch")
     torch_file = spec.origin if spec else None
@@ -63,3 +70,27 @@ def describe(*packages: str) -> None:
         ],
     }
     sys.stdout.write("\n" + json.dumps(description) + "\n")
+
+
+def try_imports(*statements: str) -> None:
+    """Print a line for each: how it failed, or null."""
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # packages print as they load
+    faulthandler.enable()
+    for statement in statements:
+        faulthandler.dump_traceback_later(_IMPORT_SECONDS, exit=True)
+        failure = None
+        try:
+            exec(statement, {})
+        except BaseException as error:
+            absent = error.name if isinstance(error, ModuleNotFoundError) else None
+            frames = error.__traceback__ and error.__traceback__.tb_next
+            failure = {
+                "statement": statement,
+                "error": f"{type(error).__name__}: {error}".strip().splitlines()[0],
+                "absent": absent if absent and "." not in absent else None,
+                "traceback": "".join(traceback.format_exception(type(error), error, frames)),
+            }
+        results.write(json.dumps(failure) + "\n")
+        results.flush()
+    os._exit(0)  # without waiting for the threads that they started

@@ -4,13 +4,17 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 
 import msgspec
 from packaging.requirements import Requirement
 
 from upstreamer.base import process
 from upstreamer.base.errors import UnavailableError
+from upstreamer.base.locks import Say
 from upstreamer.harness.shared.job import BOOT
+from upstreamer.workspace.needs import Needs
 
 
 class Interpreter(msgspec.Struct, frozen=True):
@@ -36,6 +40,22 @@ class Interpreter(msgspec.Struct, frozen=True):
     def search_path(self) -> str:
         """Our PATH, with this interpreter's programs first."""
         return os.pathsep.join([os.path.dirname(self.executable), *os.get_exec_path()])
+
+
+def choose(python: str | None, needs: Needs, say: Say) -> Interpreter:
+    """The user's choice, or else ours. If ours has no torch, as under pipx, the one on PATH."""
+    chosen = inspect(python)
+    if python is None and chosen.torch is None:
+        with suppress(UnavailableError):
+            if (other := inspect("python3")).torch and needs.accepts_torch(other.torch):
+                _say_once(say, f"using {other.executable}, which has torch {other.torch}")
+                return other
+    return chosen
+
+
+@cache
+def _say_once(say: Say, text: str) -> None:
+    say(text)
 
 
 def inspect(python: str | None, packages: Sequence[str] = ()) -> Interpreter:

@@ -13,9 +13,10 @@ from functools import partial
 from pathlib import Path
 
 from msgspec import structs
+from packaging.requirements import Requirement
 
 from upstreamer.base import files, process, seals
-from upstreamer.base.errors import UnavailableError
+from upstreamer.base.errors import NoEnvironmentError
 from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
@@ -23,9 +24,11 @@ from upstreamer.validate.environments import reuse, wheels
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
 from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
 from upstreamer.validate.environments.reuse import Contents, Package
-from upstreamer.validate.environments.wanted import Source, Wanted, wanted_for
+from upstreamer.validate.environments.wanted import Source, Wanted, name_of, wanted_for
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
+
+_AT_A_PRICE = "to have it installed, which takes several GB for a CUDA build"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,22 @@ class Environment:
     python: Interpreter
     wanted: Wanted = field(default_factory=Wanted)
     left_out: LeftOut = field(default_factory=dict)
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """What to give pip for the same packages: one requirement for each, within every limit."""
+        merged: dict[str, Requirement] = {}
+        limits = [
+            text for text in self.wanted.constraints if name_of(text) in self.python.installed
+        ]
+        for text in (*self.wanted.listed, *limits):
+            if text not in self.left_out:
+                more = Requirement(text)
+                both = merged.setdefault(name_of(more), more)
+                both.extras |= more.extras
+                if not both.url:
+                    both.specifier &= more.specifier
+        return (*self.wanted.required, *map(str, merged.values()))
 
     @property
     def notes(self) -> list[str]:
@@ -51,10 +70,10 @@ def prepare(
     """An environment that meets `needs`. The chosen interpreter is never changed."""
     as_is = needs.environment == "as-is"
     if chosen.torch is None and (as_is or needs.torch is None):
-        raise UnavailableError(
+        raise NoEnvironmentError(
             f"{chosen.executable} has no torch",
-            "Choose another interpreter with --python"
-            + ("." if as_is else ', or set torch = "VERSION" in series.toml to have it installed.'),
+            "Install it there, or choose an interpreter that has it with --python"
+            + ("." if as_is else f'. Or set torch = "VERSION" in series.toml {_AT_A_PRICE}.'),
         )
     if as_is:
         return Environment(chosen)
@@ -106,8 +125,8 @@ def _fill(
     donor, earlier = reuse.seed(cache, new, family, wanted) or (None, None)
     had = earlier.wanted.requirements if earlier else ()
     failed = earlier.left_out if earlier else {}
-    added = [text for text in wanted.requirements if text not in had] or wanted.requirements
-    listed = without_credentials(" ".join(added))
+    added = [text for text in wanted.requirements if text not in had]
+    listed = without_credentials(" ".join(added)) or "packages that it already has"
     cache.say(f"installing into the cache, once, on top of torch {base.torch}: {listed}")
     # addsitedir also follows the base's own .pth files, which a plain path would not.
     lines = "".join(f"import site; site.addsitedir({site!a})\n" for site in base.sites)
@@ -127,7 +146,7 @@ def _fill(
     to_try = replace(wanted, listed=tuple(text for text in wanted.listed if text not in known))
     left_out |= _install(cache, new, needs, to_try, options, doubtful=failed)
     if inspect(new.executable).torch_file != base.torch_file:
-        raise UnavailableError(f"installing {listed} would shadow torch {base.torch}")
+        raise NoEnvironmentError(f"installing {listed} would shadow torch {base.torch}")
     packages = reuse.packages_of(new, base, dependencies=needs.dependencies is not False)
     for name in packages.keys() & wanted.library:
         _remove_code(folder, packages[name])
@@ -166,7 +185,7 @@ def _cached(
 def create(folder: Path, parent: Interpreter) -> None:
     finished = process.run([parent.executable, "-I", "-m", "venv", "--without-pip", folder])
     if finished.code != 0:
-        raise UnavailableError(f"{parent.executable} cannot make a venv: {finished.complaint}")
+        raise NoEnvironmentError(f"{parent.executable} cannot make a venv: {finished.complaint}")
     # pip also reads settings from the environment that it installs into.
     for settings in (Path(parent.prefix, "pip.conf"), Path(sys.prefix, "pip.conf")):
         if settings.is_file():
@@ -191,7 +210,8 @@ def _install(
     try:
         return all_that_work(run_pip, wanted, doubtful)
     except PipError as error:
-        raise UnavailableError(
+        raise NoEnvironmentError(
             f"cannot install the series' environment: {pip.complaint(error.result)}",
             "Check the network, pip's settings, and torch and requirements in series.toml.",
+            pip.output(error.result),
         ) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from upstreamer.base.errors import InputError
+from upstreamer.base.errors import InputError, NoEnvironmentError
 from upstreamer.git.repository import Repository
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.environments.metadata import Listing
@@ -64,7 +64,10 @@ def wanted_for(needs: Needs, source: Source | None, python: Interpreter) -> Want
     """`python` has the torch that the packages must fit."""
     if source is None or not needs.references:
         return Wanted(tuple(needs.packages))
-    listings = _read(needs, source)
+    try:
+        listings = _read(needs, source)
+    except InputError as error:
+        raise NoEnvironmentError(error.message, error.hint) from None
     own = {*map(canonicalize_name, source.names), *(n for one in listings for n in one.projects)}
     profile = profile_for(own)
     builds = profile.builds_for(python.torch, cuda=python.cuda) if python.torch else {}
@@ -102,7 +105,10 @@ def wanted_for(needs: Needs, source: Source | None, python: Interpreter) -> Want
     return Wanted(
         required=tuple(needs.packages),
         listed=_as_texts(listed),
-        constraints=_as_texts(r for r in constraints if not r.url and name_of(r) not in builds),
+        # pip refuses a constraint with extras, which pip-compile writes.
+        constraints=_as_texts(
+            Requirement(f"{r.name}{r.specifier}") for r in constraints if name_of(r) not in builds
+        ),
         library=tuple(sorted(own - named)),
         notes=tuple(dict.fromkeys(notes)),
     )
