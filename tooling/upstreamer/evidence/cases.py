@@ -96,7 +96,7 @@ def _change(before: Case | None, after: Case | None) -> TestChange:
     if before and was == "failed":
         at_fault = set(before.cause.ranks if before.cause else ())
         if after and now in PASSES and not at_fault & set(after.skipped_on):
-            return "fixed"
+            return "new" if before.cause and before.cause.new_name else "fixed"
         return "still-failing" if now in ("failed", "xfailed") else "hidden"
     if was in PASSES and now not in PASSES:
         return "regressed" if now in ("failed", "xfailed") else "dropped"

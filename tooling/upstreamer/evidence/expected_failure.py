@@ -21,6 +21,11 @@ def matches(validation: Validation, cause: Cause) -> bool:
     return _is_in_message(validation.fails_with, cause.message)
 
 
+def is_asked_for(validation: Validation, cause: Cause) -> bool:
+    """Whether `fails_with` is set, and matches."""
+    return validation.fails_with is not None and matches(validation, cause)
+
+
 @lru_cache(maxsize=256)  # pooled runs repeat one message
 def _is_in_message(fails_with: str, message: str) -> bool:
     # A worker's error often comes with its traceback in the message, and so with source lines.

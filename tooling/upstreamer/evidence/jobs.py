@@ -34,6 +34,7 @@ class StagedRun(Struct, frozen=True, kw_only=True):
     secrets: tuple[Fingerprint, ...] = ()  # of the shell and the command that submitted it
     lent_tests: tuple[str, ...] = ()  # changed test files that the before side got by default
     test_files: dict[str, TestFile] = {}  # those that the patches change
+    added_names: set[str] = set()  # that the patches define, outside the tests
 
 
 class PendingJob(Struct, frozen=True, kw_only=True):

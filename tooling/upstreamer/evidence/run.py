@@ -81,6 +81,7 @@ class Cause(Struct, frozen=True):
     table: tuple[Position, ...] = ()
     # Decided before a secret was removed from the message or the pattern; otherwise None.
     matches_fails_with: bool | None = None
+    new_name: str | None = None  # it failed only since the test uses this, which the patches add
 
 
 class Case(Struct, frozen=True, omit_defaults=True):
@@ -91,6 +92,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     cause: Cause | None = None
     origin: str = ""  # the type of its error, and the line that raised it
     skipped_on: tuple[int, ...] = ()  # where the other ranks ran it
+    skip_reason: str = ""
+    world_size: int | None = None  # with `once`: the largest process group that it made
 
 
 class Side(Struct, frozen=True, kw_only=True):

@@ -164,6 +164,8 @@ def _judge(validation: Validation, pool: Pool) -> Judgement:
         [measure(figure, whole, validation.once) for figure in validation.figure if whole],
     )
     verdict, reason = _decide(judgement)
+    if verdict == "holds" and validation.role == "proof":  # it only lacked a new name before
+        judgement = replace(judgement, validation=structs.replace(validation, role="new"))
     return replace(judgement, verdict=verdict, reason=reason)
 
 
@@ -233,7 +235,8 @@ def _decide(judgement: Judgement) -> tuple[Verdict, str]:
         return _doubt(judgement) or ("holds", "it passes without the patches and with them")
     if not before.failed:
         return "not-reproduced", "it passes without the patches too"
-    if not as_declared(validation, before.side):
+    new_name = before.side.cause and before.side.cause.new_name
+    if not as_declared(validation, before.side) and not (new_name and not after.failed):
         if validation.fails_with is None:
             if before.side.cause and before.side.cause.kind == "timeout":
                 return "inconclusive", "it runs out of time without the patches: raise `timeout`"
@@ -250,8 +253,15 @@ def _decide(judgement: Judgement) -> tuple[Verdict, str]:
         )
     if before.side.tree == after.side.tree:
         return "inconclusive", "both sides ran the same code, so the patches cannot be the reason"
-    if doubt := control.doubt(validation, judgement.runs):
+    undeclared = structs.replace(validation, fails_with=None)
+    if doubt := control.doubt(undeclared if new_name else validation, judgement.runs):
         return "inconclusive", doubt
+    if new_name:
+        return _doubt(judgement) or (
+            "holds",
+            f"it passes with the patches; without them it fails only because it uses {new_name}, "
+            "which they add, so it reproduces no bug",
+        )
     if more := judgement.repeats_needed:
         return "inconclusive", (
             f"it failed in only {before.failed} of {before.total} runs without the patches, so "

@@ -2,10 +2,11 @@
 
 import ast
 import hashlib
-import warnings
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+
+from upstreamer.patches.python_source import parse
 
 # A file's classes and test functions, as `Class`, `Class::test` and `test`. Each has a hash of what
 # decides its parameters.
@@ -25,10 +26,7 @@ class TestFile(Struct, frozen=True):
 
 def definitions(source: bytes) -> Definitions | None:
     """The classes and tests that a file defines, or None if this Python cannot parse it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+    if (module := parse(source)) is None:
         return None
     constants = {
         name.id: ast.dump(statement)

@@ -2,6 +2,7 @@
 
 from upstreamer.git.repository import Repository
 from upstreamer.patches import deleted_tests, file_kinds
+from upstreamer.patches.added_names import added_names
 from upstreamer.patches.deleted_tests import TestFile
 from upstreamer.upstream import unshipped
 from upstreamer.workspace.settings import Validation
@@ -23,6 +24,15 @@ def lent_by_default(
     if not tests or not any(file_kinds.can_be_tested(path) for path in {*changed} - {*tests}):
         return []
     return sorted(repository.entries(tip, tests))  # one that they delete still runs before
+
+
+def names_added(repository: Repository, base: str, tip: str) -> set[str]:
+    """The names that the patches define outside the tests, and that a test could then use."""
+    names: set[str] = set()
+    for path in filter(file_kinds.can_be_tested, repository.changed_paths(base, tip)):
+        before, after = (repository.content(repository.entry(tree, path)) for tree in (base, tip))
+        names |= added_names(path, before, after)
+    return names
 
 
 def changed_files(repository: Repository, base: str, tip: str) -> dict[str, TestFile]:

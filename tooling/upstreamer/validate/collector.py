@@ -8,6 +8,7 @@ from upstreamer.evidence.run import SIDES, Cause, Pair, Side
 from upstreamer.harness.shared import events, reports
 from upstreamer.harness.shared.job import CONTROL
 from upstreamer.validate import inputs
+from upstreamer.validate.new_names import NewNames
 from upstreamer.validate.passing import failed_imports
 from upstreamer.validate.sides import cut_short, read_side, unusable
 
@@ -48,6 +49,7 @@ class Collector:
         staged, name = self._staged, _side_behind(report.side)
         if name == "before":
             self._failed_imports_before = {event.module for event in failed_imports(report)}
+        may_be_new = name == "before" and not report.matched  # which `fails_with` asks for
         self._unsettled = report.pair, report.side
         self._sides[self._unsettled] = read_side(
             report,
@@ -56,6 +58,7 @@ class Collector:
             staged.absent[name],
             self._logs,
             self._failed_imports_before,
+            NewNames(staged.validation, staged.added_names) if may_be_new else None,
         )
         self.backends.update(*(event.backends for event in report.of(events.Finished)))
         self._hashes.update((event.path, event.sha256) for event in report.of(events.RanFile))

@@ -185,6 +185,7 @@ class Recorder:
             files={**run.inputs.files, **digests(workspace, prepared.job.named)},
             lent_tests=tuple(series_tests.lent_by_default(*change, self.validation)),
             test_files=series_tests.changed_files(*change),
+            added_names=series_tests.names_added(*change),
         )
         return staged, (prepared.job, python)
 

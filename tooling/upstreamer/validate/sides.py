@@ -17,6 +17,7 @@ from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.harness.shared.patterns import TOO_SLOW
 from upstreamer.harness.shared.reports import MOST_VALUES, SideReport, Starting
 from upstreamer.validate.blame.attribution import Attribution
+from upstreamer.validate.new_names import NewNames
 from upstreamer.validate.passing import hidden_failure
 from upstreamer.workspace.settings import Validation
 
@@ -38,9 +39,10 @@ def read_side(
     absent: Collection[str],
     logs: Path,
     failed_imports_before: Collection[str],
+    new_names: NewNames | None,
 ) -> Side:
     """`absent` are the packages that only the other side has. The logs are copied to `logs`."""
-    launches = [Attribution(launch, validation) for launch in report.launches]
+    launches = [Attribution(launch, validation, new_names) for launch in report.launches]
     tests: dict[str, Case] = {}
     causes: list[tuple[Cause, Sequence[Rank]]] = []
     for launch in launches:
@@ -51,6 +53,7 @@ def read_side(
         chosen = failures if validation.program == "pytest" else []
         chosen = chosen or list(filter(None, [launch.cause()])) or failures
         causes += [(cause, launch.ranks) for cause in chosen]
+    causes.sort(key=lambda found: found[0].new_name is not None)  # a bug tells more
     cause, ranks = next(iter(causes), (None, launches[-1].ranks))
     problem = _problem(report, validation, absent, cause)
     try:
@@ -58,11 +61,16 @@ def read_side(
         cause, ranks = next(declared, (cause, ranks))
         if cause is None and (hidden := hidden_failure(report, validation, failed_imports_before)):
             cause, problem = hidden.cause, problem or (None if hidden.counts else hidden.cause)
+            cause = new_names.marked(cause, hidden.errors.values()) if new_names else cause
             ranks = [replace(rank, error=hidden.errors.get(rank.rank)) for rank in ranks]
             expected_failure.matches(validation, cause)  # a pattern that is too slow must show now
+        is_expected = cause and (cause.new_name or expected_failure.is_asked_for(validation, cause))
     except TooSlowError as error:
-        problem = problem or Cause("pattern", (), error.message)
-    if validation.program == "pytest" or report.of(events.Suite):
+        problem, is_expected = problem or Cause("pattern", (), error.message), False
+    # A test file that cannot be imported may lack anything, unless its error is an expected one.
+    if (validation.program == "pytest" or report.of(events.Suite)) and not (
+        is_expected and report.of(events.Uncollected)
+    ):
         problem = problem or _no_test(report, tests.values(), cause)
     folder = _log_folder(report)
     worlds = [joined.world for joined in report.of(events.Joined)]

@@ -69,7 +69,7 @@ class ImportWatch:
             execute(module)
         except BaseException as error:
             if type(error).__name__ not in _SKIPS:
-                log.add(events.ImportFailed(stacks.describe(error, log.launch.now()), name))
+                log.add(events.ImportFailed(stacks.describe(error, log.launch), name))
             raise
         log.add_once(events.ImportSucceeded(name))
 

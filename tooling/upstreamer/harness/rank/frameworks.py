@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Generator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..shared import events, lockstep, stacks
+from ..shared import events, lockstep, messages, stacks
 from ..shared.activity import Outcome, RankError
 from ..shared.digests import ABSENT, source_digest
 from ..shared.events import CaseRan, Event, EventLog, PassedOver
@@ -31,6 +32,12 @@ def inside_a_pytest_test() -> bool:
 def _subtest_name(test: str, description: str) -> str:
     """The name leaves out addresses, which differ from one process to the next."""
     return test + SUBTEST + stacks.storable(re.sub(r" at 0x[0-9a-f]+", "", description).strip())
+
+
+def _skip_reason(report: Any) -> str:
+    """pytest keeps it as the last of the file, the line and the message."""
+    message = str(report.longrepr[-1]) if isinstance(report.longrepr, tuple | list) else ""
+    return stacks.storable(message.removeprefix("Skipped: ")[:500])
 
 
 class PytestWatch:
@@ -69,7 +76,8 @@ class PytestWatch:
         """What our hooks left on a report. Only xdist's report of a crashed worker has nothing."""
         path = os.path.join(self._session.config.rootpath, report.nodeid.partition("::")[0])
         name, error = getattr(report, "upstreamer", None) or (None, None)
-        return name or self._name(report, os.path.normpath(path)), error and RankError(**error)
+        name = name or self._name(report, os.path.normpath(path))
+        return name, messages.convert(RankError, error)
 
     def _add(self, event: Event) -> None:
         if not self._is_xdist_worker:
@@ -102,14 +110,15 @@ class PytestWatch:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped:  # a whole file, as by `importorskip`
-            self._add(PassedOver(self._name_and_error(report)[0], "skipped"))
+            name = self._name_and_error(report)[0]
+            self._add(PassedOver(name, "skipped", reason=_skip_reason(report)))
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         if report.when == "collect":
             error = call.excinfo.value
             if type(error).__name__ == "CollectError":
                 error = error.__cause__ or error
-            described = stacks.describe(error, self._launch.now())
+            described = stacks.describe(error, self._launch)
             self._add(events.Uncollected(self._name(node), error=described))
 
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -123,7 +132,7 @@ class PytestWatch:
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         report, error = (yield).get_result(), None
         if report.failed and call.excinfo:  # as a plain dict, which xdist can send
-            error = vars(stacks.describe(call.excinfo.value, self._launch.now()))
+            error = asdict(stacks.describe(call.excinfo.value, self._launch))
         report.upstreamer = (self._name(item), error)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -142,7 +151,7 @@ class PytestWatch:
         elif hasattr(report, "wasxfail"):
             self._add(CaseRan(name, "xpassed" if report.passed else "xfailed"))
         elif report.skipped or report.when == "call":
-            self._add(CaseRan(name, report.outcome))
+            self._add(CaseRan(name, report.outcome, reason=_skip_reason(report)))
 
     def pytest_runtest_logfinish(self) -> None:
         self._tests_left = self._tests_left and self._tests_left - 1
@@ -196,7 +205,7 @@ class UnittestWatch:
             if method == "addUnexpectedSuccess":
                 error = RankError(type="Failed", message="unexpected success", at=now)
             elif outcome == "failed":
-                error = stacks.describe(exc_info[1], now)
+                error = stacks.describe(exc_info[1], self._log.launch)
             self._log.add(CaseRan(_test_name(test), outcome, error))
 
 

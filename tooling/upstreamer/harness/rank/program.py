@@ -40,7 +40,7 @@ def run(launch: Launch, rank: int) -> int:
         if os.getpid() != pid:  # a forked child's end is not the rank's
             watch.uncaught(error)
         elif code not in (None, 0):
-            events.add(ProgramRaised(stacks.describe(error, launch.now())))
+            events.add(ProgramRaised(stacks.describe(error, launch)))
         if isinstance(error, ModuleNotFoundError) and error.name:
             watch.workspace.note_absent(error.name)
         if not isinstance(error, SystemExit):

@@ -71,7 +71,7 @@ class Watch:
 
     def crashed(self, error: BaseException) -> None:
         """Report an exception that ends a process which the program started."""
-        self._log.add(events.ChildRaised(stacks.describe(error, self._launch.now())))
+        self._log.add(events.ChildRaised(stacks.describe(error, self._launch)))
 
     def uncaught(self, error: BaseException) -> None:
         """Report an exception that nothing handles, if this process does a rank's work."""
@@ -89,7 +89,7 @@ class Watch:
             raise
 
     def _report_uncaught(self, error: BaseException) -> None:
-        described = stacks.describe(error, self._launch.now())
+        described = stacks.describe(error, self._launch)
         self._log.add(events.Uncaught(described, in_test=inside_a_pytest_test()))
 
     def _is_a_rank(self) -> bool:

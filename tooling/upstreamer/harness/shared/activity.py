@@ -51,6 +51,15 @@ class Activity:
     logged: str = ""  # the last exception that it caught and printed
 
 
+@dataclass(frozen=True)
+class MissingName:
+    """What an exception says does not exist."""
+
+    kind: Literal["module", "global", "attribute", "keyword", "signature"]
+    name: str  # for a signature, the function's
+    asked_in: str | None = None  # the file of the tree that asks for it; None for the program
+
+
 @dataclass(frozen=True, kw_only=True)
 class RankError:
     """An exception that ended a rank's script, or failed a test."""
@@ -61,6 +70,7 @@ class RankError:
     where: str = ""
     traceback: str = ""
     chain: tuple[str, ...] = ()  # the exceptions that led to it
+    missing: MissingName | None = None  # by it or its chain, unless an installed package asked
 
     @property
     def text(self) -> str:

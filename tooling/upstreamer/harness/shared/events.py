@@ -140,6 +140,7 @@ class CaseOutcome(Event):
     test: str
     outcome: Outcome = "failed"
     error: RankError | None = None
+    reason: str = ""  # for skipping it
 
 
 class CaseRan(CaseOutcome, tag="test"):

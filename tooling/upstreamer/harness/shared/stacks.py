@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from traceback import FrameSummary
 
-from .activity import Activity, RankError
+from . import missing_names
+from .activity import Activity, MissingName, RankError
 from .job import BOOT, Launch, is_within, relative_to_first
 
 _HARNESS = os.path.dirname(BOOT)
@@ -16,6 +17,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _TEST_FRAMEWORK = re.compile(r"/(_pytest|pytest|pluggy|python3[.\dt]+/unittest)/")
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 _TEXT_LIMIT = 20_000
+_TYPED_PROGRAMS = ("<string>", "<stdin>")  # as `python -c` and `python -` run
 
 
 def is_library(path: str) -> bool:
@@ -44,15 +46,36 @@ def with_stack(activity: Activity, frames: Iterable[FrameSummary], launch: Launc
     return replace(activity, line=storable(line), stack=_formatted(frames))
 
 
-def describe(error: BaseException, at: float) -> RankError:
-    chain: list[str] = []
-    link = error
-    while len(chain) < 10 and (cause := link.__cause__ or link.__context__) is not None:
-        chain.append(text_of(link := cause))
+def describe(error: BaseException, launch: Launch) -> RankError:
+    links = [error]
+    while len(links) <= 10 and (cause := links[-1].__cause__ or links[-1].__context__) is not None:
+        links.append(cause)
     frames = _without_machinery(traceback.extract_tb(error.__traceback__))
     where = storable(f"{frames[-1].filename}:{frames[-1].lineno}") if frames else ""
-    bare = _bare(error, at)
-    return replace(bare, where=where, traceback=_formatted(frames), chain=tuple(chain))
+    return replace(
+        _bare(error, launch.now()),
+        where=where,
+        traceback=_formatted(frames),
+        chain=tuple(map(text_of, links[1:])),
+        missing=next(filter(None, (_missing(link, launch.side.tree) for link in links)), None),
+    )
+
+
+def _missing(error: BaseException, tree: str) -> MissingName | None:
+    frames = _without_machinery(traceback.extract_tb(error.__traceback__))
+    missing = missing_names.missing_name(error, frames[-1].line or "" if frames else "")
+    if missing is None:
+        return None
+    if missing.kind == "signature":  # no name tells who chose the arguments
+        path = next((f.filename for f in reversed(frames) if not is_library(f.filename)), None)
+    else:
+        code = missing_names.code_that_spells(missing, error)
+        path = code and code.co_filename
+    if path is None or path in _TYPED_PROGRAMS:
+        return missing
+    if is_within(os.path.abspath(path), tree) and not path.startswith("<"):
+        return replace(missing, asked_in=storable(os.path.relpath(path, tree)))
+    return None if is_library(path) else missing
 
 
 def text_of(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -10,12 +11,10 @@ from upstreamer.evidence.run import Case, Cause, Rank
 from upstreamer.harness.shared import events
 from upstreamer.harness.shared.activity import RankError
 from upstreamer.harness.shared.reports import LaunchReport, RankReport
-from upstreamer.validate.blame import endings
 from upstreamer.validate.blame.rules import EARLY_EXIT, find_cause
+from upstreamer.validate.blame.wrappers import Crash, own_error, wrapped_crashes
+from upstreamer.validate.new_names import NewNames
 from upstreamer.workspace.settings import Validation
-
-# How the program reports the failure of a rank that it started.
-_CHILD_FAILED_WORDS = ("ProcessRaisedException", "ChildFailedError", "exited with error code")
 
 
 def _first_errors(raised: Iterable[events.Raised | events.CaseOutcome]) -> dict[int, RankError]:
@@ -37,8 +36,10 @@ def _as_rank(report: RankReport, error: RankError | None) -> Rank:
 
 
 class Attribution:
-    def __init__(self, launch: LaunchReport, validation: Validation) -> None:
-        self._launch, self._validation = launch, validation
+    def __init__(
+        self, launch: LaunchReport, validation: Validation, new_names: NewNames | None
+    ) -> None:
+        self._launch, self._validation, self._new_names = launch, validation, new_names
         crashes = launch.of(events.ChildRaised)
         self._crash_of_pid = {crash.pid: crash.error for crash in crashes}
         self._outcomes: dict[str, list[events.CaseOutcome]] = defaultdict(list)  # by test
@@ -75,7 +76,8 @@ class Attribution:
         }
         planned = [test for suite in self._launch.of(events.Suite) for test in suite.tests]
         names = dict.fromkeys([*planned, *(start.test for start in starts), *self._outcomes])
-        return [self._case(name, ended_inside, name in last_test.values()) for name in names]
+        tests = (self._case(name, ended_inside, name in last_test.values()) for name in names)
+        return [replace(case, world_size=self._world_sizes.get(case.name)) for case in tests]
 
     def _case(self, name: str, ended_inside: Mapping[int, str], is_final_test: bool) -> Case:
         """`ended_inside` has the test that a rank was still in when it ended or was stopped."""
@@ -84,7 +86,9 @@ class Attribution:
         if not (errors or is_cut_short):
             outcome = cases.worst(event.outcome for event in outcomes) if outcomes else "not-run"
             skipped_on = sorted(event.rank for event in outcomes if event.outcome == "skipped")
-            return Case(name, outcome, skipped_on=() if outcome == "skipped" else tuple(skipped_on))
+            if outcome == "skipped":
+                return Case(name, outcome, skip_reason=outcomes[0].reason)
+            return Case(name, outcome, skipped_on=tuple(skipped_on))
 
         def during_the_test(rank: Rank) -> Rank:
             activity = rank.activity if is_final_test else None  # it was recorded at the very end
@@ -96,42 +100,55 @@ class Attribution:
         cause = self._cause_of(list(map(during_the_test, self.ranks)), is_final_test)
         cause = cause or Cause("early-exit", tuple(ended_inside), EARLY_EXIT)
         raised = [errors[rank] for rank in cause.ranks if rank in errors] or [*errors.values()]
+        # Every test of a class has the same wrapper, so that is not where a failure comes from.
+        inside = (e for e in self._crash_of_pid.values() if cause.message.startswith(e.text))
+        raised = [*inside, *raised]
         origin = f"{raised[0].type} at {raised[0].where}" if raised and raised[0].where else ""
         lines = [position.line or "" for position in cause.table if position.rank in cause.ranks]
         return Case(name, "failed", cause, " ".join([cause.kind, *lines]) if lines else origin)
 
     def _cause_of(self, ranks: list[Rank], is_final_test: bool) -> Cause | None:
-        limit = self._launch.hang
+        limit, once = self._launch.hang, self._validation.once
+        crashes = {rank.rank: wrapped_crashes(self._launch, rank) for rank in ranks}
+        if not once:  # the launched ranks stay the ones to name, with their children's errors
+            ranks = [
+                replace(rank, error=own_error(crashes[rank.rank]) or rank.error) for rank in ranks
+            ]
         cause = find_cause(ranks, limit)
-        if cause and self._validation.once:
-            cause = self._among_inner_ranks(cause, endings.failed_at(ranks[0]), is_final_test)
+        if cause and once:
+            cause = self._among_inner_ranks(cause, crashes[0], is_final_test)
         if cause and self._launch.was_progressing and cause.message.startswith(f"hang: {limit}"):
             return replace(cause, kind="timeout", message=f"{limit}, while still making progress")
+        if cause and self._new_names:
+            errors = [*(rank.error for rank in ranks), *self._crash_of_pid.values()]
+            return self._new_names.marked(cause, filter(None, errors))
         return cause
 
-    def _among_inner_ranks(self, cause: Cause, failed_at: float, is_final_test: bool) -> Cause:
+    def _among_inner_ranks(self, cause: Cause, crashes: list[Crash], is_final_test: bool) -> Cause:
         """With `once`, the launched process only starts the ranks, so look among its children."""
         launch, is_hang = self._launch, cause.kind == "hang"
+        # One that never joined the group is why the others lost it, and not the other way round.
+        strangers = [crash.as_rank() for crash in crashes if crash.member is None]
+        if stranger_cause := find_cause(strangers[:1], None):
+            return replace(stranger_cause, ranks=(), table=())
+        # Only the last world's records are kept.
         inner = [_as_rank(rank, self._crash_of_pid.get(rank.pid or 0)) for rank in launch.inner]
-        is_passed_on = any(words in cause.message for words in _CHILD_FAILED_WORDS)
-        if is_passed_on and not is_final_test:
-            inner = self._crashed_in_test(failed_at)
-        if is_hang or is_passed_on or self._validation.program == "command":
+        last_world = {rank.pid for rank in launch.inner} if is_final_test else set()
+        if any(crash.pid not in last_world for crash in crashes):
+            inner = list({crash.member: crash.as_rank() for crash in crashes}.values())
+        if is_hang or crashes or self._validation.program == "command":
             involved = [rank for rank in inner if is_hang or rank.exit_code is not None]
             if inner_cause := find_cause(involved, launch.hang):
                 return inner_cause
         return replace(cause, ranks=(), table=())
 
-    def _crashed_in_test(self, failed_at: float) -> list[Rank]:
-        """The inner ranks that crashed in the test that failed at that moment."""
-        members = {joined.pid: joined.member for joined in self._launch.of(events.Joined)}
-        crashed: dict[int, Rank] = {}
-        for event in self._launch.events:
+    @cached_property
+    def _world_sizes(self) -> dict[str, int]:
+        """The largest process group that each test made."""
+        sizes, test = defaultdict[str, int](int), ""
+        for event in self._launch.events if self._validation.once else ():
             if isinstance(event, events.CaseStarted):
-                crashed = {}
-            elif isinstance(event, events.ChildRaised) and event.pid in members:
-                rank, error = members[event.pid], self._crash_of_pid[event.pid]
-                crashed[rank] = Rank(rank=rank, exit_code=1, seconds=error.at, error=error)
-            elif isinstance(event, events.CaseRan) and event.error and event.error.at == failed_at:
-                break
-        return list(crashed.values())
+                test = event.test
+            elif isinstance(event, events.Joined):
+                sizes[test] = max(sizes[test], event.world)
+        return sizes
