@@ -30,6 +30,7 @@ from upstreamer.cli.shared.session import Interrupted, Session
 
 # In the order of use. `--help` prints these summaries, so that it need not import every feature.
 COMMANDS = {
+    "prove": "Go from a branch or a pull request to a proven series.",
     "init": "Make a workspace in this folder.",
     "add": "Register an upstream.",
     "new": "Start the series UPSTREAM/NAME on an exact pin.",

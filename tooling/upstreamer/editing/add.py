@@ -28,7 +28,14 @@ _HELP = """
 """
 
 
-def add(context: Context, name: str, *, git: str | None, pypi: str | None) -> Path:
+def add(
+    context: Context,
+    name: str,
+    *,
+    git: str | None,
+    pypi: str | None,
+    import_path: tuple[str, ...] = (".",),
+) -> Path:
     if git is None and pypi is None:
         raise UsageError("an upstream needs a source", "Give --git URL, --pypi NAME or both.")
     with as_input_error():
@@ -49,5 +56,7 @@ def add(context: Context, name: str, *, git: str | None, pypi: str | None) -> Pa
                 f"the upstream {name} already exists", f"Edit {workspace.label(path)}."
             )
         sources = [f"{key} = {quote(url)}\n" for key, url in (("git", git), ("pypi", pypi)) if url]
+        if import_path != (".",):
+            sources.append(f"import_path = [{', '.join(map(quote, import_path))}]\n")
         files.write_atomic(path, f"format = {FORMAT}\n{''.join(sources)}{_HELP}".encode())
     return path

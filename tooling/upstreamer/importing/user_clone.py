@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from upstreamer.importing.reader import parse_ident
 from upstreamer.patches.diff import parse_diff
 from upstreamer.patches.mail import decode
 from upstreamer.patches.patch import Patch
+from upstreamer.workspace.load import PATCH_LIMIT
 
 _NOBODY = ("Unknown author", "unknown@invalid")
 _TRUE_HISTORY = {
@@ -49,12 +51,12 @@ class OwnClone:
     def open(cls, path: Path, cached: Repository) -> Iterator["OwnClone"]:
         """The view borrows from `cached` too, which may have what a partial clone lacks."""
         wanted = ("--show-object-format", "--git-path", "objects", "--git-path", "shallow")
-        answer = _ask(path, "rev-parse", *wanted)
+        answer = ask(path, "rev-parse", *wanted)
         if answer.code != 0:
             raise InputError(f"{path} is not in a git repository: {answer.complaint}")
         object_format, objects, shallow = answer.text.split("\n")
         stores = [(path / objects).resolve()]
-        if cached.object_format == object_format:
+        if cached.path.is_dir() and cached.object_format == object_format:
             stores.append(cached.path / "objects")
         with tempfile.TemporaryDirectory(prefix="upstreamer-") as folder:
             view = Repository.create(Path(folder), object_format)
@@ -73,13 +75,30 @@ class OwnClone:
             raise InputError(
                 f"{revisions!r} is not a range A..B", "For one commit X, write --range 'X^..X'."
             )
-        ends = self._resolve(end or "HEAD"), f"^{self._resolve(start or 'HEAD')}"
+        ends = self.resolve(end or "HEAD"), f"^{self.resolve(start or 'HEAD')}"
         listed = self.view.git("rev-list", "--reverse", "--topo-order", *ends).text.split()
         if not listed:
             raise InputError(
                 f"the range {revisions} is empty in {self._path}", "Write the older commit first."
             )
         return listed
+
+    def patches(
+        self, commits: list[str], start: str, title: str | None = None
+    ) -> tuple[list[Patch], list[str]]:
+        """All that the commits change since `start`, and notes.
+
+        With a merge among them, that is one patch: a merge may hold changes of its own, and the
+        commits around it have other bases.
+        """
+        merges = self.view.git("rev-list", "--merges", commits[-1], f"^{start}").text.split()
+        patches = [self.patch(commit, PATCH_LIMIT) for commit in commits if commit not in merges]
+        if not (merges and patches):
+            return patches, []
+        first, diff = patches[0], self.view.diff(start, commits[-1], 3)
+        body = "" if title else "\n\n".join([first.body, *(p.message for p in patches[1:])]).strip()
+        whole = replace(first, subject=title or first.subject, body=body, verbatim=None, diff=diff)
+        return [whole], [f"its {len(commits)} commits hold a merge, so they became one patch"]
 
     def patch(self, commit: str, limit: int) -> Patch:
         head, _, message = self.view.git("cat-file", "commit", commit).stdout.partition(b"\n\n")
@@ -107,11 +126,11 @@ class OwnClone:
         except ValueError as error:
             raise InputError(f"the commit {commit[:12]}: {error}") from None
 
-    def _resolve(self, revision: str) -> str:
+    def resolve(self, revision: str) -> str:
         with as_input_error():
             check_argument(revision, "revision")
         # In two steps, since a suffix would become a part of a search such as `:/text`.
-        answer = _ask(self._path, "rev-parse", "--verify", "--quiet", "--end-of-options", revision)
+        answer = ask(self._path, "rev-parse", "--verify", "--quiet", "--end-of-options", revision)
         commit = self.view.find_commit(answer.text) if re.fullmatch(r"\w+", answer.text) else None
         if answer.code != 0 or not commit:
             raise InputError(f"{self._path} has no commit {revision!r}")
@@ -126,14 +145,12 @@ class OwnClone:
 
     def _fetch_missing(self, parent: str, commit: str) -> None:
         """Fetch the commit's files from a partial clone's origin, into the view."""
-        promised = _ask(
-            self._path, "config", "--get-regexp", r"^remote\..*\.promisor$", "true"
-        ).text
+        promised = ask(self._path, "config", "--get-regexp", r"^remote\..*\.promisor$", "true").text
         names = re.findall(r"^remote\.(.*)\.promisor ", promised, re.M)
-        names += _ask(self._path, "config", "extensions.partialClone").text.split()
+        names += ask(self._path, "config", "extensions.partialClone").text.split()
         if not names:
             raise InputError(f"{self._path} lacks files of the commit {commit[:12]}")
-        url = _ask(self._path, "remote", "get-url", "--", names[0]).text
+        url = ask(self._path, "remote", "get-url", "--", names[0]).text
         self.view.git("config", "remote.origin.url", url)
         self.view.git("config", "remote.origin.promisor", "true")
         reads_both = ("diff-tree", "-r", "--shortstat", "--no-textconv", parent, commit)
@@ -146,6 +163,7 @@ class OwnClone:
             )
 
 
-def _ask(path: Path, *args: str) -> Finished:
+def ask(path: Path, *args: str) -> Finished:
+    """Run a git command that only reads."""
     # As the user, whose settings say which folders of other owners are safe.
     return git(path.absolute(), *args, env=_TRUE_HISTORY, as_user=True, check=False)

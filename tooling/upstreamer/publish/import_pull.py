@@ -22,15 +22,17 @@ from upstreamer.publish.forge import open_forge
 from upstreamer.publish.forge.interface import Forge, PullRequest
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import PATCH_LIMIT, StoredSeries, load_prose, load_series
+from upstreamer.workspace.paths import Workspace
+from upstreamer.workspace.rewrite import Rewrite
 
 
 def import_pull(
     context: Context, name: str, link: str, *, setup: str | None = None
 ) -> ImportedPatches:
     series = load_series(context.workspace, name)
-    forge = open_forge(context, series)
+    forge = open_forge(context, series.upstream_name)
     pull = forge.pull(link)
-    is_own = setup is None and _is_own(forge, pull, series)
+    is_own = setup is None and is_own_pull(forge, pull, series)
     with context.editing(name) as series:
         record, sent = published.read(context.workspace, name), []
         if is_own and series.patches:
@@ -44,21 +46,52 @@ def import_pull(
             raise
         if setup is not None:
             return prepared.commit(context)
-        prose, notes = _prose_to_take(context, series, pull)
-        rewrite = replace(prepared.rewrite, prose=prose)
-        if is_own and not series.settings.pull_request:
-            rewrite = replace(rewrite, keys={"pull_request": pull.url})
-        elif not is_own and pull.url not in series.settings.related:
-            rewrite = replace(rewrite, more_related=[pull.url])
+        rewrite, notes = linked(context, prepared.rewrite, pull, is_own)
         imported = replace(prepared, rewrite=rewrite).commit(context)
-        # Only now that the series has all of its commits may `publish` push over this head.
         if is_own and reader.took_all:
-            heads = (*record.heads, reader.head)
-            published.write(context.workspace, name, structs.replace(record, heads=heads))
+            note_head(context.workspace, name, reader.head)
     return replace(imported, notes=[*imported.notes, *notes])
 
 
-def _is_own(forge: Forge, pull: PullRequest, series: StoredSeries) -> bool:
+def linked(
+    context: Context, rewrite: Rewrite, pull: PullRequest, is_own: bool
+) -> tuple[Rewrite, list[str]]:
+    """The change with the pull request's link and prose added, and notes."""
+    settings = rewrite.series.settings
+    prose, notes = _prose_to_take(context, rewrite.series, pull)
+    rewrite = replace(rewrite, prose=prose)
+    if is_own and not settings.pull_request:
+        rewrite = replace(rewrite, keys={"pull_request": pull.url})
+    elif not is_own and pull.url not in settings.related:
+        rewrite = replace(rewrite, more_related=[pull.url])
+    return rewrite, notes
+
+
+def note_head(workspace: Workspace, name: str, head: str) -> None:
+    """Let `publish` push over this head. Call it only once the series has all of its commits."""
+    record = published.read(workspace, name)
+    if head not in record.heads:
+        published.write(workspace, name, structs.replace(record, heads=(*record.heads, head)))
+
+
+def fetch_commits(forge: Forge, pull: PullRequest, cached: Repository) -> tuple[str, list[str]]:
+    """Fetch a pull request. Returns its head, and the upstream's commits that it was made on."""
+    hosted = pull.base.repository or forge.upstream
+    if (head := forge.fetch_pull(cached, hosted, pull.number)) is None:
+        raise UnavailableError(f"the forge no longer has the commits of {pull.url}")
+    tip = forge.remote(cached, hosted).fetch(f"refs/heads/{pull.base.name}")
+    bases = [
+        base
+        for base in filter(COMMIT_ID.fullmatch, [pull.base.commit, tip or ""])
+        # Once the pull request is merged, the branch itself holds its commits.
+        if cached.find_commit(base) and not cached.is_ancestor(head, base)
+    ]
+    if not bases:
+        raise InputError(f"{pull.url} has no commit of its own that can still be found")
+    return head, bases
+
+
+def is_own_pull(forge: Forge, pull: PullRequest, series: StoredSeries) -> bool:
     """Whether `publish` is to update it: the series names it, or else it is the user's and open."""
     if series.settings.pull_request:
         with suppress(InputError):
@@ -83,17 +116,16 @@ class _PullReader:
     @contextmanager
     def sources(self, cached: Repository) -> Iterator[Sources]:
         """The pull request's commits that the series lacks."""
-        bases, url = self._fetch(cached), self.pull.url
+        self.head, bases = fetch_commits(self.forge, self.pull, cached)
+        url = self.pull.url
         commits = outgoing.commits_of(cached, self.head, [*bases, *self.sent])
         merges = [commit.id for commit in commits if len(commit.parents) > 1]
         plain = [commit.id for commit in commits if commit.id not in merges]
         self.start = cached.git("merge-base", self.head, *bases, check=False).text
         clone = OwnClone(cached.path, cached)
         if merges and plain and not self.series.patches and self.start:
-            # A merge may hold changes of its own, and the commits around it have other bases.
-            first, diff = clone.patch(plain[0], PATCH_LIMIT), cached.diff(self.start, self.head, 3)
-            patches = [replace(first, subject=self.pull.title, body="", verbatim=None, diff=diff)]
-            notes = [f"its {len(commits)} commits hold a merge, so they became one patch"]
+            ids = [commit.id for commit in commits]
+            patches, notes = clone.patches(ids, self.start, self.pull.title)
         else:
             patches = [clone.patch(commit, PATCH_LIMIT) for commit in plain]
             notes = [f"left out the merge {merge[:12]}" for merge in merges]
@@ -111,23 +143,6 @@ class _PullReader:
         self.took_all &= len(new) == len(patches)
         sources = read_commits(url, ((url, patch) for patch in new), cached)
         yield replace(sources, notes=[*notes, *sources.notes])
-
-    def _fetch(self, cached: Repository) -> list[str]:
-        """Fetch the pull request, and return the upstream's commits that it was made on."""
-        pull, hosted = self.pull, self.pull.base.repository or self.forge.upstream
-        if (head := self.forge.fetch_pull(cached, hosted, pull.number)) is None:
-            raise UnavailableError(f"the forge no longer has the commits of {pull.url}")
-        self.head = head
-        tip = self.forge.remote(cached, hosted).fetch(f"refs/heads/{pull.base.name}")
-        bases = [
-            base
-            for base in filter(COMMIT_ID.fullmatch, [pull.base.commit, tip or ""])
-            # Once the pull request is merged, the branch itself holds its commits.
-            if cached.find_commit(base) and not cached.is_ancestor(head, base)
-        ]
-        if not bases:
-            raise InputError(f"{pull.url} has no commit of its own that can still be found")
-        return bases
 
 
 def _prose_to_take(

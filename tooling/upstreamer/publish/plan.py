@@ -101,7 +101,7 @@ def checking(
 
 def plan(context: Context, description: Description, options: PublishOptions) -> PublishPlan:
     workspace, series = context.workspace, description.series
-    built, forge = trees.build(context, series), open_forge(context, series)
+    built, forge = trees.build(context, series), open_forge(context, series.upstream_name)
     sender = Sender.at(workspace.root, sign_off=options.waivers.sign_off)
     base = options.base or description.conventions.base
     to = target.find(forge, series, base, options.fork, options.branch)

@@ -49,7 +49,7 @@ def rebased_onto(context: Context, series: StoredSeries, revision: str) -> Rebas
 def _ask(
     context: Context, series: StoredSeries, link: str | int, pushed: tuple[str, ...]
 ) -> SyncedPull:
-    forge = open_forge(context, series)
+    forge = open_forge(context, series.upstream_name)
     pull = forge.pull(link)
     report, notes = None, []
     if pull.state == "closed":  # an importer closes a pull request, and commits its change itself

@@ -58,6 +58,12 @@ class Trials:
         )
         return recorder.record(self.folder)
 
+    def before_alone(self, validation: Validation) -> Run:
+        def tree() -> str:
+            return side_trees(self.series, self.built, validation)[0]
+
+        return self._one(self.series, validation, "before", tree, ())
+
     def after(self, validation: Validation, tip: str) -> Run:
         """With this commit in place of the patched one."""
         built = replace(self.built, commits=(tip,))

@@ -47,12 +47,23 @@ class Workspace:
             folders += [*_upward(clone), cls.beside(clone).root]
         elif clone_root(start):
             folders.append(cls.beside(start).root)
+        else:  # where `prove --pr` makes one
+            folders.append(start / _BESIDE_CLONE)
         return next((cls(folder) for folder in folders if _is_workspace(folder)), None)
 
     @classmethod
     def beside(cls, clone: Path) -> "Workspace":
         """Where a clone's workspace goes if the user has named none. It may not exist yet."""
         return cls((clone_root(clone) or clone.resolve()).parent / _BESIDE_CLONE)
+
+    @classmethod
+    def to_make(cls, start: Path, clone: Path | None) -> "Workspace":
+        """Where `prove` puts a new one: in a folder that -C names, but never in a clone."""
+        if start != Path() and not clone_root(start):
+            return cls(start)
+        if clone is None and not clone_root(start):
+            return cls(start / _BESIDE_CLONE)
+        return cls.beside(clone or start)
 
     def label(self, path: Path) -> str:
         return os.path.relpath(path, self.root)

@@ -50,14 +50,23 @@ def load(path: Path, label: str, kind: type[T]) -> T:
 
 def edit(path: Path, label: str, change: Callable[[Any], None]) -> None:
     """Rewrite a file, keeping its comments, layout and line ends."""
+    edit_text(path, label, lambda source: edited(source, change))
+
+
+def edit_text(path: Path, label: str, change: Callable[[str], str]) -> None:
+    """Rewrite a file's text, keeping its line ends."""
+    source = text.read_text(path, label)
+    newline = "\r\n" if "\r\n" in source else "\n"
+    files.write_atomic(path, change(text.unix_lines(source)).replace("\n", newline).encode())
+
+
+def edited(source: str, change: Callable[[Any], None]) -> str:
+    """The text after a change to its parsed document, with its comments and layout."""
     import tomlkit
 
-    source = text.read_text(path, label)
-    document = tomlkit.parse(text.unix_lines(source))
+    document = tomlkit.parse(source)
     change(document)
-    changed = _with_lost_comments(text.unix_lines(source), tomlkit.dumps(document))
-    newline = "\r\n" if "\r\n" in source else "\n"
-    files.write_atomic(path, changed.replace("\n", newline).encode())
+    return _with_lost_comments(source, tomlkit.dumps(document))
 
 
 def append(table: Any, key: str, values: list[str]) -> None:

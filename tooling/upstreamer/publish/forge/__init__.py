@@ -10,10 +10,10 @@ from upstreamer.publish.forge.address import address_of
 from upstreamer.publish.forge.github import GitHub
 from upstreamer.publish.forge.interface import Forge
 from upstreamer.workspace.context import Context
-from upstreamer.workspace.load import StoredSeries
 
 
-def open_forge(context: Context, series: StoredSeries) -> Forge:
-    name = series.upstream_name
-    address = address_of(name, series.upstream.git, conventions_of(context.workspace, name))
+def open_forge(context: Context, upstream_name: str) -> Forge:
+    workspace = context.workspace
+    git = workspace.upstream(upstream_name).git
+    address = address_of(upstream_name, git, conventions_of(workspace, upstream_name))
     return GitHub(address, context.cache)

@@ -1,0 +1,145 @@
+"""Turns what the survey finds into validations."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from upstreamer.evidence.wording import counted
+from upstreamer.prove import related_tests
+from upstreamer.prove.launches import Launch
+from upstreamer.prove.patterns import pattern_for
+from upstreamer.prove.sorting import SortedTest
+from upstreamer.prove.survey import Survey
+from upstreamer.workspace.settings import Role, Validation
+
+_PURPOSES: dict[Role, str] = {
+    "proof": "These tests fail without the patches, and pass with them.",
+    "new": "These tests use something that the patches add, so they reproduce no bug.",
+    "guard": "These tests pass without the patches, and must still pass with them.",
+}
+_NOT_SORTED = "These tests need GPUs, and have not run. Run them with --on, or on such a machine."
+_BLOCKED = "These tests could not run, so what they show is not known. Mend that, and prove again."
+_ONCE = "pytest runs once, and the tests start any ranks themselves."
+_ON_EACH_RANK = "The tests expect torchrun, so pytest runs on each rank."
+
+
+@dataclass(frozen=True)
+class Planned:
+    validation: Validation
+    comments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    test: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    validations: list[Planned]
+    left_out: list[LeftOut]
+    notes: list[str]
+
+
+def plan(survey: Survey, budget: float) -> Plan:
+    changed = survey.changed()
+    # A guard runs each side's own tests, but the before side has none of the new ones.
+    guards_a_changed_test = any(test.role == "guard" for test in changed)
+    lent = [path for path in survey.changed_test_files if path not in survey.new_files]
+    lent = lent if guards_a_changed_test else []
+    known = {test.name for test in changed}
+    surveyed = survey.existing(lent, budget)
+    existing = [test for test in surveyed if test.name not in known]
+
+    whole_files = {test.file for test in surveyed}
+    groups: dict[tuple[Role, Launch], list[SortedTest]] = defaultdict(list)
+    for test in (every := [*changed, *existing]):
+        if test.role:
+            shared = replace(test.launch, ranks=1) if test.launch.once else test.launch
+            groups[test.role, shared].append(test)
+    planned = []
+    for (role, launch), tests in sorted(groups.items(), key=_order):
+        names = _shortest_names(tests, every, whole_files if role == "guard" else ())
+        planned.append(_planned(survey, role, launch, tests, names, lent))
+
+    if survey.blocked and not any(role == "proof" for role, _ in groups):
+        path, *choice = next(iter(survey.blocked.values()))
+        blocked = Launch().validation("proof", pytest=(path,), args=tuple(choice))
+        planned.insert(0, Planned(blocked, (_BLOCKED, _ONCE)))
+    if all(each.validation.device != "cpu" for each in planned):
+        planned += _import_guard(survey)
+
+    unreached = [test for test in existing if test.before and test.before.outcome == "not-run"]
+    listed = [test for test in existing if not test.is_skipped and test not in unreached]
+    left_out = [LeftOut(t.name, survey.public(t.why)) for t in [*changed, *listed] if not t.role]
+    notes = []
+    if unreached:
+        count = counted(len(unreached), "existing test")
+        notes.append(f"the guard leaves out {count} that did not fit in --budget {budget:g}")
+    return Plan(planned, left_out, notes)
+
+
+def _order(group: tuple[tuple[Role, Launch], object]) -> tuple[bool, int]:
+    (role, launch), _ = group
+    return launch.device != "cpu", list(_PURPOSES).index(role)
+
+
+def _planned(
+    survey: Survey,
+    role: Role,
+    launch: Launch,
+    tests: list[SortedTest],
+    names: list[str],
+    lent: Sequence[str],
+) -> Planned:
+    made = (case.world_size or 1 for test in tests for case in (test.before, test.after) if case)
+    launch = replace(launch, ranks=max([*made, *(test.launch.ranks for test in tests)]))
+    words = [role] if launch.device == "cpu" else [launch.device, *[role] * (role != "proof")]
+    name = "-".join(words if launch.once else [*words, f"{launch.ranks}-ranks"])
+    validation = launch.validation(name, role=role, pytest=tuple(names))
+    if role == "guard":
+        validation = structs.replace(validation, tests_from_patch=tuple(lent))
+    elif role == "proof":
+        failures = (survey.public(test.failure.message) for test in tests if test.failure)
+        validation = structs.replace(validation, fails_with=pattern_for(failures) or None)
+    has_run = any(test.last for test in tests)
+    purpose = _PURPOSES[role] if has_run else _NOT_SORTED
+    return Planned(validation, (purpose, _ONCE if launch.once else _ON_EACH_RANK))
+
+
+def _shortest_names(
+    chosen: list[SortedTest], every: Iterable[SortedTest], whole_files: Collection[str]
+) -> list[str]:
+    """A function's, class's or file's name in place of its tests', if it takes in no other test.
+
+    Only in `whole_files` are all tests known. A test that is skipped does no harm.
+    """
+    names = {test.name for test in chosen}
+    others = [test for test in every if test.name not in names and not test.is_skipped]
+    taken = {holder for test in others for holder in _holders(test.name)}
+    shortest = []
+    for test in chosen:
+        holders = _holders(test.name) if test.file in whole_files else _holders(test.name)[-2:]
+        shortest.append(next((holder for holder in holders if holder not in taken), test.name))
+    return list(dict.fromkeys(shortest))
+
+
+def _holders(name: str) -> list[str]:
+    """The file, the classes, the function, and the test with its parameters."""
+    parts = name.partition("[")[0].split("::")
+    return [*("::".join(parts[: count + 1]) for count in range(len(parts))), name]
+
+
+def _import_guard(survey: Survey) -> list[Planned]:
+    """Where no test runs, the least that can be checked: the changed modules still load."""
+    built, import_path = survey.trials.built, survey.trials.series.upstream.import_path
+    if not (modules := related_tests.changed_modules(built, import_path)):
+        return []
+    command = ("python", "-c", f"import {', '.join(modules)}")
+    guard = Launch().validation("imports", role="guard", command=command)
+    if survey.before_side(guard).status == "failed":
+        return []
+    return [Planned(guard, ("No test of the changed modules runs here, so this imports them.",))]
