@@ -76,8 +76,8 @@ def plan(survey: Survey, budget: float) -> Plan:
     listed = [test for test in existing if not test.is_skipped and test not in unreached]
     left_out = [LeftOut(t.name, survey.public(t.why)) for t in [*changed, *listed] if not t.role]
     notes = []
-    if unreached:
-        count = counted(len(unreached), "existing test")
+    if survey.ran_out_of_time:
+        count = counted(len(unreached), "existing test") if unreached else "the existing tests"
         notes.append(f"the guard leaves out {count} that did not fit in --budget {budget:g}")
     return Plan(planned, left_out, notes)
 

@@ -31,6 +31,7 @@ class Survey:
     # For each test file that could not run at all, the arguments that choose its tests.
     blocked: dict[str, tuple[str, ...]] = field(default_factory=dict)
     new_files: set[str] = field(default_factory=set)  # which cannot be imported before
+    ran_out_of_time: bool = False  # for the existing tests
 
     @cached_property
     def changed_test_files(self) -> list[str]:
@@ -152,9 +153,10 @@ class Survey:
         if problem := _problem(side):
             why = f"could not run: {problem}"
             return {path: SortedTest(path, None, launch, why) for path in paths}
-        tests = {}
+        tests, ran_out = {}, side.seconds >= seconds
+        self.ran_out_of_time |= ran_out
         for name, case in _cases(side).items():
-            if case.cause and side.seconds >= seconds and case.cause.kind in LIMITS:
+            if case.cause and ran_out and case.cause.kind in LIMITS:
                 case = Case(name, "not-run")  # the budget ended in it
             role, why = sort_existing(case)
             tests[name] = SortedTest(name, role, launch, why, before=case)
