@@ -137,7 +137,9 @@ class _Run:
     def _judge(self, report: reports.SideReport) -> Tried:
         validation, prepared, name = self._ready.validation, self._ready.prepared, self._name
         logs = Path(self._job.folder)
-        side = read_side(report, validation, prepared.trees[name], prepared.absent[name], logs, ())
+        side = read_side(
+            report, validation, prepared.trees[name], prepared.absent[name], logs, (), None
+        )
         is_declared = side.status == "failed" and validation.fails_with is not None
         as_declared = expected_failure.as_declared(validation, side) if is_declared else None
         return Tried(side, self._job.seeds[report.pair], as_declared)
