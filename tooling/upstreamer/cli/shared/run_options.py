@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from upstreamer.cli.shared.options import combined
-from upstreamer.cli.shared.progress import RankDisplay
 from upstreamer.cli.shared.session import Session
 from upstreamer.evidence.overrides import Overrides
 from upstreamer.harness.shared.credentials import without_forge_tokens
@@ -99,6 +98,8 @@ def parse_run_options(
 
 def showing_ranks(session: Session) -> Context:
     """The session's context, with a display of what the ranks are doing."""
+    from upstreamer.cli.shared.progress import RankDisplay  # slow to load, and `try` has none
+
     return replace(session.context, show_ranks=RankDisplay(session.say))
 
 

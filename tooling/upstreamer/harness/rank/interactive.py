@@ -1,8 +1,10 @@
-"""What else is different in a rank under `try`: the user's choice of tests, and kept bytecode."""
+"""What else is different in a rank under `try`: it starts faster, and the user chooses tests."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -30,6 +32,48 @@ def keep_bytecode(launch: Launch) -> None:
     hooks.wrap(SourceFileLoader, "set_data", write_for_loader)
     hooks.when_imported("_pytest.assertion.rewrite", limit_pytest)
     sys.dont_write_bytecode = False
+
+
+def import_without_collecting() -> None:
+    """Collect no garbage while tests, or a spawned rank's modules, are imported.
+
+    Imports make millions of objects that all stay, and looking through them takes a fifth of the
+    time. They are then frozen, as a warm parent's are. A test's own objects are collected as ever.
+    """
+    usual = gc.get_threshold()
+
+    def resume() -> None:
+        if gc.get_threshold()[0] == 0:
+            gc.freeze()
+            gc.set_threshold(*usual)
+
+    def start_pytest(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if not inside_a_pytest_test():
+            gc.set_threshold(0)
+        original(*args, **kwargs)
+
+    def collect_tests(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        finally:
+            resume()
+
+    def run_child(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        resume()
+        return original(*args, **kwargs)
+
+    if "--multiprocessing-fork" in sys.argv:
+        gc.set_threshold(0)
+    for module, owner, method, around in (
+        ("_pytest.config", "PytestPluginManager", "__init__", start_pytest),
+        ("_pytest.main", "Session", "perform_collect", collect_tests),
+        ("multiprocessing.process", "BaseProcess", "_bootstrap", run_child),
+    ):
+        hooks.when_imported(module, partial(_wrap_method, owner, method, around))
+
+
+def _wrap_method(owner: str, method: str, around: Callable[..., Any], module: ModuleType) -> None:
+    hooks.wrap(getattr(module, owner, None), method, around)
 
 
 class ChosenTests:

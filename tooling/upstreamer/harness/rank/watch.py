@@ -58,6 +58,7 @@ class Watch:
         if wishes := job.interactive:
             Debugger(log, wishes, lambda: self._member if self._member_pid == os.getpid() else None)
             interactive.keep_bytecode(log.launch)
+            interactive.import_without_collecting()
             if is_launched and job.program == "pytest" and wishes.added_arguments:
                 interactive.ChosenTests(log.launch, wishes)
         self._imports, self.workspace = ImportWatch(log), WorkspaceWatch(log)

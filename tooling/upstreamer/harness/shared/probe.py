@@ -20,7 +20,10 @@ def installed() -> dict[str, str]:
     """Each distribution's version. Of two with one name, the first on the path counts."""
     versions: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
-        metadata = distribution.metadata
+        # `distribution.metadata` would parse each one's whole README, on every run.
+        texts = map(distribution.read_text, ("METADATA", "PKG-INFO", ""))
+        headers = next(filter(None, texts), "").partition("\n\n")[0]
+        metadata = dict(reversed(re.findall(r"(?m)^(Name|Version):[ \t]*(\S+)", headers)))
         if "Name" in metadata and "Version" in metadata:
             name = re.sub(r"[-_.]+", "-", metadata["Name"]).lower()
             versions.setdefault(name, metadata["Version"])
