@@ -12,7 +12,7 @@ GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/wo
 
 .PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples
 .PHONY: docs snapshots lint format setup
-.PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status
+.PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
 run: $(READY)
 	$(BIN)/upstreamer run torchrec/empty-batch
@@ -40,7 +40,7 @@ test-slurm: $(READY)
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs
 
-benchmark: benchmark-launch benchmark-rebase benchmark-report benchmark-status
+benchmark: benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)
@@ -53,6 +53,9 @@ benchmark-report: $(READY)
 
 benchmark-status: $(READY)
 	$(BIN)/python benchmarks/status.py $(OPTIONS)
+
+benchmark-try: $(READY)
+	$(BIN)/python benchmarks/try_.py $(OPTIONS)
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py

@@ -129,7 +129,9 @@ def main() -> None:
         root = Path(folder)
         os.environ.setdefault("UPSTREAMER_CACHE", str(root / "cache"))
         tests = options.test or ["tests/test_mean.py"]
-        names = ["pytest" if number == 0 else f"pytest-{number + 1}" for number in range(len(tests))]
+        names = [
+            "pytest" if number == 0 else f"pytest-{number + 1}" for number in range(len(tests))
+        ]
         validations = [
             {"name": name, "ranks": 1, "once": True, "pytest": [test]}
             for name, test in zip(names, tests, strict=True)
@@ -140,7 +142,9 @@ def main() -> None:
             python = set_up(root, validations, options.requirement or ["."])
         else:
             make_toy(root / "clone")
-            validations.append({"name": "torchrun", "ranks": RANKS, "script": "validation/ranks.py"})
+            validations.append(
+                {"name": "torchrun", "ranks": RANKS, "script": "validation/ranks.py"}
+            )
             python = set_up(root, validations, [])
             script.write_text(TOY["tests/ranks.py"])
         edited = options.edit or "toy/__init__.py"

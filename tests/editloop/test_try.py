@@ -18,6 +18,23 @@ def test_mean():
 def test_other():
     print("other ran")
 """
+COLLECTS = """\
+import multiprocessing, weakref, toy
+
+class Loop:
+    def __init__(self):
+        self.loop = self
+
+def test_here():
+    garbage = weakref.ref(Loop())
+    kept = [[] for _ in range(100_000)]
+    assert garbage() is None
+
+def test_in_a_child():
+    child = multiprocessing.get_context("spawn").Process(target=test_here)
+    child.start(), child.join()
+    assert child.exitcode == 0
+"""
 
 
 @pytest.fixture
@@ -114,6 +131,21 @@ def test_another_copy_of_the_library_is_an_error_and_gets_no_bytecode(ws, clone)
 
 
 @slow
+def test_every_missing_module_is_named_at_once(ws):
+    ws.add_validation(prelude="import toy, absent_one, absent_two", ranks=1)
+    outcome = ws.text("try")
+    assert outcome.code == 1
+    assert 'requirements = ["absent-one", "absent-two"]' in outcome.out
+
+
+@slow
+def test_garbage_is_collected_in_tests_and_in_the_ranks_that_they_spawn(ws):
+    write(ws.root, {"validation/test_garbage.py": COLLECTS})
+    ws.add_table(pytest=["validation/test_garbage.py"], once=True)
+    assert outcomes(ws.ok("try")) == {"test_here": "passed", "test_in_a_child": "passed"}
+
+
+@slow
 def test_a_deadlock_is_ended_and_blamed(ws):
     ws.add_validation("dist.recv(torch.ones(1), 1 - RANK)", prelude=GLOO)
     outcome = ws.text("try")
@@ -125,7 +157,7 @@ def test_a_deadlock_is_ended_and_blamed(ws):
 @slow
 def test_repeats_start_from_a_clean_tree_and_stop_at_the_first_failure(ws):
     check = 'test ! -e litter && touch litter && test "$UPSTREAMER_SEED" != 12'
-    ws.add_table(command=["sh", "-c", check], ranks=1)
+    ws.add_table(command=["sh", "-c", check], ranks=1, once=True)
     outcome = ws.run("try", "--seed", 10, "--repeat", 5)
     assert (outcome.row["status"], outcome.row["seed"]) == ("failed", 12)
     assert "run 4 of 5" not in outcome.err
@@ -136,7 +168,7 @@ def test_repeats_start_from_a_clean_tree_and_stop_at_the_first_failure(ws):
 def test_a_validation_that_can_run_here_is_the_default(ws):
     ws.add_table("gpu", command=IS_FIXED, device="cuda", ranks=64)
     ws.add_table("guard", command=["false"], role="guard")
-    ws.add_table("cpu", command=IS_FIXED, ranks=1)
+    ws.add_table("cpu", command=IS_FIXED, ranks=1, once=True)
     assert ws.ok("try").row["validation"] == "cpu"
     skipped = ws.run("try", "--validation", "gpu")
     assert (skipped.code, skipped.row["status"]) == (1, "skipped")

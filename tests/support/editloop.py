@@ -14,7 +14,6 @@ import psutil
 from support import Outcome
 
 UPSTREAMER = [sys.executable, "-m", "upstreamer"]
-# With no Python in the rank, a launch costs only the warm parent's import of torch.
 IS_FIXED = ["grep", "-q", "FIXED = True", "toy/__init__.py"]
 
 

@@ -69,6 +69,7 @@ class Choice:
 @dataclass(frozen=True)
 class ReadySide:
     validation: Validation  # with the command line's changes
+    recorder: Recorder
     prepared: PreparedJob
     python: Interpreter
     kept: KeptTree
@@ -85,8 +86,8 @@ def find_series(context: Context, request: Request) -> tuple[str, Path | None]:
     if here.is_relative_to(workspace.checkouts):
         parts = here.relative_to(workspace.checkouts).parts
         name = name or ("/".join(parts[:2]) if parts[1:] else None)
-    elif not (clone or here.is_relative_to(workspace.root)):
-        clone = top_of(here)
+    elif not clone and (top := top_of(here)) and not workspace.root.is_relative_to(top):
+        clone = top
     if name is None or (clone and not request.clone):
         active, branch = context.select(()), branch_of(clone) if clone else ""
         spellings = {branch.replace("/", "-"), branch.rpartition("/")[2]}
@@ -183,7 +184,7 @@ def made_ready(
             prepared = prepare(workspace, cache, series, plan, repository, tree_ids, folder, one)
             update = partial(_update, context, kept, choice, plan.validation, prepared, python)
             update()
-        yield ReadySide(plan.validation, prepared, python, kept, update)
+        yield ReadySide(plan.validation, recorder, prepared, python, kept, update)
 
 
 def _with_arguments(choice: Choice, arguments: Sequence[str]) -> Validation:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from upstreamer.base.errors import ConflictError, InputError
 from upstreamer.editloop.side import Choice, ReadySide, made_ready
 from upstreamer.evidence import expected_failure
-from upstreamer.evidence.run import Cause, Side
+from upstreamer.evidence.run import Cause, Pair, Side
 from upstreamer.harness.shared import messages, reports
 from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.harness.shared.job import count_of, count_up
@@ -140,6 +142,19 @@ class _Run:
         side = read_side(
             report, validation, prepared.trees[name], prepared.absent[name], logs, (), None
         )
+        if side.cause and name == "after":
+            side = self._with_unmet_imports(side, logs)
         is_declared = side.status == "failed" and validation.fails_with is not None
         as_declared = expected_failure.as_declared(validation, side) if is_declared else None
         return Tried(side, self._job.seeds[report.pair], as_declared)
+
+    def _with_unmet_imports(self, side: Side, logs: Path) -> Side:
+        """Where the environment is at fault, the cause names all that it lacks."""
+        ready = self._ready
+        run = replace(ready.recorder.begin(), pairs=(Pair(Side(status="skipped"), side),))
+        run = ready.recorder.with_unmet_imports(
+            run, ready.validation, self._job, ready.python, logs
+        )
+        for note in run.notes:
+            self._say(f"note: {note}")
+        return run.pairs[0].after

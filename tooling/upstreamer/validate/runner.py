@@ -213,9 +213,14 @@ class Recorder:
                 self.context.show_ranks(())
             workspace, cause = self.context.workspace, Cause("launch", (), failure)
             run = conclude(staged, collector, cause, workspace, workspace.root)
-            own = self.series.settings.needs(self.validation).requirements or ()
-            listed = None if self.needs.environment == "as-is" else own
-            return failures.with_unmet_imports(run, plan.validation, listed, job, python, logs)
+            return self.with_unmet_imports(run, plan.validation, job, python, logs)
+
+    def with_unmet_imports(
+        self, run: Run, validation: Validation, job: Job, python: Interpreter, logs: Path
+    ) -> Run:
+        own = self.series.settings.needs(self.validation).requirements or ()
+        listed = None if self.needs.environment == "as-is" else own
+        return failures.with_unmet_imports(run, validation, listed, job, python, logs)
 
     def _add_native_parts(
         self, validation: Validation, prepared: PreparedJob, python: Interpreter

@@ -19,6 +19,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..shared import lockstep, messages, reaper, variables
+from ..shared.devices import DEVICES
 from ..shared.events import Beat, Event, State
 from ..shared.job import (
     BOOT,
@@ -88,6 +89,9 @@ class _Parent:
 class Node:
     def __init__(self, job: Job) -> None:
         self._job, self._forks = job, job.launcher == "fork"
+        # A command that starts its own ranks needs torch here only for the evidence's sake.
+        is_on_its_own = job.program == "command" and job.once and job.interactive
+        self._imports_torch = not is_on_its_own or DEVICES[job.device].torch_decides
         self._parents: list[_Parent] = []
         self._hash_seeds: list[int] = []  # the parents'
         self._trees: dict[str, object] = {}  # the state of each as it was unpacked
@@ -110,6 +114,8 @@ class Node:
             env = variables.before_torch(job)
             envs = [{**env, "PYTHONHASHSEED": str(hash_seed)} for hash_seed in hash_seeds] or [env]
             self._parents, self._hash_seeds = list(map(_Parent, envs)), hash_seeds
+        if not self._imports_torch:
+            return
         for parent in self._parents:
             parent.send("preload", [*job.preload, *modules] if forks_python else [])
         for parent in self._parents:
@@ -117,6 +123,8 @@ class Node:
 
     def describe(self) -> HostReport:
         job = self._job
+        if not self._imports_torch:
+            return HostReport({}, [])
         return HostReport(*self._parents[0].ask("describe", job.device, job.layout[job.node]))
 
     def stop_forking(self) -> None:
