@@ -46,6 +46,9 @@ def test_bash_completes_commands_options_and_series(tmp_path):
         ("evidence export toy/", ["plain", "toy/fix"]),
         ("evidence export -o x", ["file", "x"]),
         ("import toy/fix --from x", ["dir", "x"]),
+        ("try toy/f", ["plain", "toy/fix"]),
+        ("try toy/fix --validation c", ["plain", "cpu"]),
+        ("validate --validation c", ["plain", "cpu"]),
         ("-C x", ["dir", "x"]),
     ],
 )

@@ -120,6 +120,14 @@ def test_later():
 """
 
 
+def test_a_job_runs_only_the_named_validation(ws, slurm):
+    add_profile(ws)
+    ws.add_validation()
+    ws.add_validation(name="other")
+    outcome = ws.ok("validate", "--on", "two", "--validation", "other")
+    assert (outcome.verdicts, outcome.row["result"]) == ({"other": "fixed"}, None)
+
+
 def test_pytest_ranks_keep_in_step_across_nodes(ws, slurm):
     add_profile(ws, cpus_per_rank=5)  # so one of a node's 8 holds one rank
     write(ws.root, {"validation/toy/test_it.py": SUITE})

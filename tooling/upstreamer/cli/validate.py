@@ -23,7 +23,7 @@ from upstreamer.validate.validate import Source, validate
     "only",
     metavar="NAME",
     multiple=True,
-    help="Run only this validation. May be repeated.",
+    help="Run only this validation.",
 )
 @click.option("--each", is_flag=True, help="Also run the guards after every patch.")
 @cluster_options

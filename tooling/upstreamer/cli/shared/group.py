@@ -14,6 +14,7 @@ from upstreamer.base.errors import UpstreamerError, UsageError, suggest
 
 # A parameter is completed according to its name or its metavar, so a new command needs no code.
 _BY_NAME = {"names": "several", "series": "series", "upstream": "upstream"}
+_BY_NAME |= {"validation": "validation", "only": "validation"}
 _BY_METAVAR = {"SERIES": "series", "DIR": "dir", "REPO": "dir", "FILE": "file", "PATH": "file"}
 
 
@@ -99,8 +100,21 @@ class _CompletedString(click.types.StringParamType):
             # The shell passes the words as they were typed.
             ctx.obj.start = Path(os.path.expanduser(os.path.expandvars(ctx.obj.start)))
             workspace = ctx.obj.context.workspace
-            names += workspace.upstream_names() if self._kind != "series" else ()
-            names += workspace.series_names() if self._kind != "upstream" else ()
+            if self._kind == "validation":
+                names += _validation_names(ctx)
+            else:
+                names += workspace.upstream_names() if self._kind != "series" else ()
+                names += workspace.series_names() if self._kind != "upstream" else ()
         given = ctx.params.get(param.name or "") if self._kind == "several" else None
         wanted = (name for name in sorted(names) if name.startswith(incomplete))
         return [CompletionItem(name) for name in wanted if name not in (given or ())]
+
+
+def _validation_names(ctx: click.Context) -> set[str]:
+    """Those of the series that were typed, or else of all active ones."""
+    from upstreamer.workspace.load import load_settings  # `--help` does without it
+
+    context = ctx.obj.context
+    typed = ctx.params.get("names") or filter(None, [ctx.params.get("series")])
+    settings = (load_settings(context.workspace, name) for name in context.select(list(typed)))
+    return {validation.name for one in settings for validation in one.validation}
