@@ -11,7 +11,7 @@ GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/wo
 	tests/rebase --ignore tests/rebase/test_needed.py
 
 .PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples
-.PHONY: docs snapshots lint format setup
+.PHONY: docs snapshots lint format setup benchmark-environments
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
 run: $(READY)
@@ -40,7 +40,10 @@ test-slurm: $(READY)
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs
 
-benchmark: benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
+benchmark: benchmark-environments benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
+
+benchmark-environments: $(READY)
+	$(BIN)/python benchmarks/environments.py $(OPTIONS)
 
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)

@@ -4,13 +4,18 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from support import FIXED, cache_entries, replace, stand_in, write
+from upstreamer.upstream import pip
 from upstreamer.validate.environments import interpreters, layers
 from upstreamer.validate.environments.imports import unmet_imports
+from upstreamer.validate.environments.leaving_out import PipError, all_that_work
+from upstreamer.validate.environments.wanted import Wanted
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
 
@@ -55,15 +60,17 @@ def test_requirements_follow_the_patches_and_a_rebase(empty, upstream, index):
 def test_listed_packages_that_cannot_be_had_are_left_out_and_named_offline_too(
     empty, upstream, index, monkeypatch
 ):
-    release(index, "helper")
+    release(index, "helper", requires=["torchvision"])
+    index.wheel("torchvision", "1.0", {"torchvision/__init__.py": "raise RuntimeError('no nms')"})
     release(index, "picky", requires=["torch<1"])
     index.wheel("torch", "0.1", {"torch/__init__.py": ""})
     upstream.commit({"requirements.txt": "gpu-only\nhelper\npicky\n"})
     empty.start(upstream, ({"toy/__init__.py": FIXED}, "Fix it"))
     empty.set(requirements=["requirements.txt"])
-    validation = empty.validate(prelude="import helper, toy", ranks=1).validation
+    prelude = "import helper, toy, importlib.util as u; assert not u.find_spec('torchvision')"
+    validation = empty.validate(prelude=prelude, ranks=1).validation
     assert validation["verdict"] == "fixed"
-    assert [note.split()[0] for note in validation["notes"]] == ["gpu-only", "picky"]
+    assert [note.split()[0] for note in validation["notes"]] == ["gpu-only", "picky", "torchvision"]
     assert "torch<1" in validation["notes"][1]
 
     empty.ok("clean", "--cache")
@@ -110,6 +117,24 @@ def test_a_failed_installation_is_kept_with_its_log_and_leaves_nothing_out(
     shutil.rmtree(index.path)
     empty.fails(4, "validate")
     assert empty.ok("status").row["result"] == "proven"
+
+
+def test_an_index_that_refuses_is_not_taken_for_one_that_lacks_the_package(monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(429)
+
+    def install(arguments):
+        return pip.pip("download", *arguments)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}/simple")
+        with pytest.raises(PipError) as raised:
+            all_that_work(install, Wanted(listed=("helper",)))
+        server.shutdown()
+    assert "429" in pip.complaint(raised.value.result)
 
 
 def test_all_missing_modules_are_named_at_once_and_none_is_installed(empty, upstream, index):
@@ -203,3 +228,4 @@ def test_without_torch_of_its_own_it_takes_the_python_on_path_and_installs_no_to
     assert interpreters.choose(None, Needs(), lambda text: said.append(text)).torch
     assert with_torch in said[0]
     assert interpreters.choose(sys.executable, Needs(), print).torch is None
+    assert interpreters.choose(None, Needs(torch="2"), print).torch is None

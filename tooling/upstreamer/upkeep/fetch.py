@@ -30,13 +30,13 @@ def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fe
     context.workspace.require_series(name)
     with context.working():
         series = load_series(context.workspace, name)
-        chosen = interpreters.choose(python, Needs(), context.say)
         cache, built = context.cache, trees.build(context, series)
         cache.alias_clone(built.repository.path, series.upstream_name, series.upstream.git)
         fetched: set[Path] = set()
         notes = []
         for validation in series.settings.validation:
             needs = series.settings.needs(validation)
+            chosen = interpreters.choose(python, needs, context.say)
             if needs.environment == "as-is":
                 notes.append(f"{validation.name} installs nothing: it runs in an interpreter as is")
                 continue

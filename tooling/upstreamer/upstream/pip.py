@@ -9,6 +9,9 @@ from upstreamer.base import process
 from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials, without_forge_tokens
 
+# pip prints this under -vv. 403 and 404 are how an index says that it lacks a package.
+_REFUSAL = r"^ *Could not fetch URL \S+: (?!40[34]).*"
+
 
 def pip(*args: str | Path, python: Path | None = None) -> Finished:
     """Run our own pip, for `python` if given: an environment then needs no pip of its own."""
@@ -33,9 +36,13 @@ def output(finished: Finished) -> str:
 
 
 def failed_outside(finished: Finished) -> bool:
-    """Whether the fault was the network's or the disk's, or pip was killed. It may pass."""
-    signs = r"^WARNING: Retrying|^ERROR: (HTTP error|Exception:|Could not install .* OSError)"
-    return finished.code < 0 or re.search(signs, output(finished), re.M) is not None
+    """Whether the fault was an index's or the disk's. pip has no exit code that says so."""
+    signs = (
+        r"^WARNING: Retrying",
+        r"^ERROR: (HTTP error|Exception:|Could not install .* OSError)",
+        _REFUSAL,
+    )
+    return finished.code < 0 or re.search("|".join(signs), output(finished), re.M) is not None
 
 
 def complaint(finished: Finished) -> str:
@@ -46,6 +53,8 @@ def complaint(finished: Finished) -> str:
         lines[1:] = [line.strip() for line in conflict[1].splitlines()]
     if "Retrying" in text:
         lines.insert(0, "the package index did not answer")
+    elif refusal := re.search(_REFUSAL, text, re.M):
+        lines.insert(0, refusal[0].strip())
     reasons = [line[:300] for line in lines] or [finished.complaint]
     reasons += [
         f"pip is not given the forge token in {name}: put the index's password in ~/.netrc"

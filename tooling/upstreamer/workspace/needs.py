@@ -122,6 +122,11 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.torch is None or version_range(self.torch).contains(version)
 
     @property
+    def installs_torch(self) -> bool:
+        """Whether an interpreter that has no torch will do."""
+        return self.torch is not None and self.environment != "as-is"
+
+    @property
     def torch_requirement(self) -> str:
         return f"torch{version_range(self.torch or '')}"
 

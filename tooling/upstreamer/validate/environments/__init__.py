@@ -1,5 +1,11 @@
-"""The Python environments that ranks run in.
+"""The Python environments that ranks run in. Start at `layers.prepare`.
 
-`layers` builds one that meets a series' needs, on top of an interpreter that `interpreters` has
-inspected. `wheels` keeps what `fetch` downloaded for that, so that it also works offline.
+discover      chooses the entries of `requirements` for a tree
+wanted        turns those entries into packages, with the library's profile from `profiles/`
+metadata      reads what a tree lists, through `tree_files` and `setup_py`
+layers        builds an environment on top of one that `interpreters` has inspected
+reuse         starts it with the packages of an earlier one
+leaving_out   finds the listed packages that this machine cannot have
+wheels        keeps what `fetch` downloaded, so that building also works offline
+failures      records that an environment cannot run, with the failing `imports`
 """

@@ -77,7 +77,14 @@ def unmet_imports(
     env: Mapping[str, str] | None = None,
 ) -> Unmet:
     """`files` are the tests or scripts, and `roots` the folders that their own modules are in."""
-    statements = _outside_imports(files, roots)
+    failures = try_imports(python, _outside_imports(files, roots), env)
+    # Another package may import the library itself, which the ranks take from its tree.
+    return Unmet([f for f in failures if not (f.absent and is_own(f.absent, roots))])
+
+
+def try_imports(
+    python: Interpreter, statements: list[str], env: Mapping[str, str] | None = None
+) -> list[FailedImport]:
     failures: list[FailedImport] = []
     while statements:
         command = [python.executable, BOOT, "shared.probe:try_imports", *statements]
@@ -88,8 +95,7 @@ def unmet_imports(
         if statements := statements[len(results) :]:  # one has ended the process
             ending = f"exit code {finished.code}"
             failures.append(FailedImport(statements.pop(0), ending, None, finished.complaint))
-    # Another package may import the library itself, which the ranks take from its tree.
-    return Unmet([f for f in failures if not (f.absent and is_own(f.absent, roots))])
+    return failures
 
 
 def is_own(module: str, roots: Sequence[Path]) -> bool:

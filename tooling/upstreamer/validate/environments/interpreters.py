@@ -43,11 +43,11 @@ class Interpreter(msgspec.Struct, frozen=True):
 
 
 def choose(python: str | None, needs: Needs, say: Say) -> Interpreter:
-    """The user's choice, or else ours. If ours has no torch, as under pipx, the one on PATH."""
+    """The user's choice, or else ours. If that cannot serve for want of torch, the one on PATH."""
     chosen = inspect(python)
-    if python is None and chosen.torch is None:
+    if python is None and chosen.torch is None and not needs.installs_torch:
         with suppress(UnavailableError):
-            if (other := inspect("python3")).torch and needs.accepts_torch(other.torch):
+            if (other := inspect("python3")).torch:
                 _say_once(say, f"using {other.executable}, which has torch {other.torch}")
                 return other
     return chosen

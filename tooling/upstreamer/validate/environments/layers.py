@@ -5,6 +5,7 @@ torch. A series' requirements go in a thin environment that sees the base throug
 """
 
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -21,13 +22,17 @@ from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
 from upstreamer.validate.environments import reuse, wheels
+from upstreamer.validate.environments.imports import try_imports
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
 from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
-from upstreamer.validate.environments.reuse import Contents, Package
+from upstreamer.validate.environments.reuse import Contents
 from upstreamer.validate.environments.wanted import Source, Wanted, name_of, wanted_for
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.needs import Needs
 
+# pip cannot tell their CPU and CUDA builds apart. The wrong one also breaks the packages that use
+# it only if it is there, such as transformers.
+_BUILT_FOR_ONE_TORCH = ("torchaudio", "torchvision")
 _AT_A_PRICE = "to have it installed, which takes several GB for a CUDA build"
 
 
@@ -69,7 +74,7 @@ def prepare(
 ) -> Environment:
     """An environment that meets `needs`. The chosen interpreter is never changed."""
     as_is = needs.environment == "as-is"
-    if chosen.torch is None and (as_is or needs.torch is None):
+    if chosen.torch is None and not needs.installs_torch:
         raise NoEnvironmentError(
             f"{chosen.executable} has no torch",
             "Install it there, or choose an interpreter that has it with --python"
@@ -149,18 +154,24 @@ def _fill(
         raise NoEnvironmentError(f"installing {listed} would shadow torch {base.torch}")
     packages = reuse.packages_of(new, base, dependencies=needs.dependencies is not False)
     for name in packages.keys() & wanted.library:
-        _remove_code(folder, packages[name])
+        # Another package has brought in the library itself, and may ask for its version.
+        paths = reuse.files_of(folder, packages[name])
+        _remove(folder, [path for path in paths if not re.search(r"^bin/|\.dist-info/", path)])
+    for name in _BUILT_FOR_ONE_TORCH if wanted.listed else ():
+        is_ours = name in packages and packages[name].record and name not in needs.distributions
+        if is_ours and (failures := try_imports(new, [f"import {name}"])):
+            _remove(folder, reuse.files_of(folder, packages.pop(name)))
+            asked = [text for text in wanted.listed if name_of(text) == name] or [name]
+            left_out |= dict.fromkeys(asked, f"it does not load here: {failures[0].error}")
     Contents(family, wanted, left_out, packages).write(folder)
     return donor
 
 
-def _remove_code(folder: Path, library: Package) -> None:
-    """Another package has brought in the library itself, and may ask for its version."""
-    for path in reuse.files_of(folder, library):
-        if ".dist-info/" not in path and not path.startswith("bin/"):
-            with suppress(OSError):  # it is gone already, or its folder is not empty yet
-                (folder / path).unlink()
-                os.removedirs((folder / path).parent)
+def _remove(folder: Path, paths: Sequence[str]) -> None:
+    for path in paths:
+        with suppress(OSError):  # it is gone already, or its folder is not empty yet
+            (folder / path).unlink()
+            os.removedirs((folder / path).parent)
 
 
 def _cached(

@@ -25,9 +25,9 @@ def all_that_work(
     """
     accepted, left_out = [*wanted.required], {}
 
-    def attempt(more: Sequence[str]) -> Finished | None:
+    def attempt(more: Sequence[str], *options: str) -> Finished | None:
         """Returns the failure, if it fails."""
-        result = run_pip([*accepted, *more])
+        result = run_pip([*options, *accepted, *more])
         if result.code == 0:
             accepted.extend(more)
             return None
@@ -38,7 +38,9 @@ def all_that_work(
 
     def narrow_down(group: Sequence[str], failure: Finished | None) -> None:
         if failure and len(group) == 1:
-            left_out[group[0]] = pip.complaint(failure)
+            # Without -vv, an index that is out of order looks like one that lacks the package.
+            if attempt(group, "-vv"):
+                left_out[group[0]] = pip.complaint(failure)
         elif failure:
             for half in (group[: len(group) // 2], group[len(group) // 2 :]):
                 narrow_down(half, attempt(half))
