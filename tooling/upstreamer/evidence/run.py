@@ -108,7 +108,7 @@ class Side(Struct, frozen=True, kw_only=True):
     tests: tuple[Case, ...] = ()
     figures: dict[str, dict[int, tuple[str, ...]]] = {}  # as printed, by name and rank
     matched: str | None = None  # the line of a command's output that `fails_with` found
-    world_size: int | None = None  # with `once`: the largest process group that its ranks made
+    world_size: int | None = None  # the largest process group that its processes made
     log: Hashed | None = None  # of the installation or the imports, if its environment is at fault
 
     @property

@@ -73,7 +73,7 @@ def read_side(
     ):
         problem = problem or _no_test(report, tests.values(), cause)
     folder = _log_folder(report)
-    worlds = [joined.world for joined in report.of(events.Joined)]
+    worlds = [joined.world for joined in report.of(events.Joined) if not joined.is_fake]
     return Side(
         status="error" if problem else "failed" if cause else "passed",
         seconds=round(sum(launch.seconds for launch in report.launches), 3),
@@ -87,7 +87,7 @@ def read_side(
             for name in (figure.name for figure in validation.figure)
         },
         matched=_matched(report, cause) if cause else None,
-        world_size=max(worlds, default=None) if validation.once else None,
+        world_size=max(worlds, default=None),
     )
 
 

@@ -28,8 +28,8 @@ _MESSAGES_KEPT = 16
 
 
 class Comms:
-    def __init__(self, launch: Launch, joined: Callable[[int, int], None]) -> None:
-        """`joined` gets this process's rank and the world's size, whenever it enters a world."""
+    def __init__(self, launch: Launch, joined: Callable[[int, int, bool], None]) -> None:
+        """`joined` is told of each world: this process's rank, its size, and whether it is fake."""
         self._now, self._joined = launch.now, joined
         self._epoch = time.time() - self._now()
         self.groups: dict[str, tuple[int, ...]] = {}
@@ -96,7 +96,7 @@ class Comms:
         if given.get("timeout") is not None:
             self._timeouts[group] = given["timeout"].total_seconds()
         if not members:
-            self._joined(rank, size)
+            self._joined(rank, size, "fake" in str(given.get("backend")))
         operation = Operation(group, JOIN, 0, self._now(), timeout=self._timeouts.get(group))
         with self.waiting_for(operation):
             return make(*args, **kwargs)

@@ -117,10 +117,10 @@ class Watch:
         if not job.own_hash_seed:  # or the ranks that this process starts would all share it
             os.environ.pop("PYTHONHASHSEED", None)
 
-    def _joined(self, member: int, world: int) -> None:
+    def _joined(self, member: int, world: int, is_fake: bool) -> None:
         self._heartbeat.start()  # a forked child has none yet
         self._member_pid, self._member = os.getpid(), member
-        self._log.add(events.Joined(member, world))
+        self._log.add(events.Joined(member, world, is_fake))
 
     def _end_test(self, stops: bool) -> bool:
         """Wait for the other ranks. This counts as a collective, so it can be in a deadlock."""

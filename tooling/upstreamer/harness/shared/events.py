@@ -39,6 +39,7 @@ class Watched(Event, tag="watched"):
 class Joined(Event, tag="member"):
     member: int  # its rank in the process group that it made the default
     world: int
+    is_fake: bool = False  # torch's fake backend, in which one process only pretends to have peers
 
 
 class UsedDevice(Event, tag="device"):

@@ -149,6 +149,6 @@ class Attribution:
         for event in self._launch.events if self._validation.once else ():
             if isinstance(event, events.CaseStarted):
                 test = event.test
-            elif isinstance(event, events.Joined):
+            elif isinstance(event, events.Joined) and not event.is_fake:
                 sizes[test] = max(sizes[test], event.world)
         return sizes
