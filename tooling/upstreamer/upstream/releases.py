@@ -67,7 +67,7 @@ def fetch(cache: Cache, pin: Pin) -> Path:
             # Given the hash, pip checks a source archive before it runs any of its code.
             wanted = folder / "requirements.txt"
             wanted.write_text(f"{project}=={version} --hash=sha256:{pin.sha256}\n")
-            result = pip.pip(*_DOWNLOAD, *_selectors(name), "--dest", folder / "to", "-r", wanted)
+            result = pip.pip(*_DOWNLOAD, *selectors(name), "--dest", folder / "to", "-r", wanted)
             if result.code != 0:
                 if got := re.search(r"\bGot +([0-9a-f]{64})", pip.output(result)):
                     raise _wrong_hash(pin, got[1])
@@ -79,7 +79,7 @@ def fetch(cache: Cache, pin: Pin) -> Path:
     return cached
 
 
-def _selectors(name: str) -> list[str]:
+def selectors(name: str) -> list[str]:
     """Options that make pip choose this very file."""
     if not name.endswith(".whl"):
         return [f"--no-binary={parse_release_file(name)[0]}"]

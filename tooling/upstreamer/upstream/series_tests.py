@@ -11,19 +11,22 @@ from upstreamer.workspace.settings import Validation
 def lent_by_default(
     repository: Repository, base: str, tip: str, validation: Validation
 ) -> list[str]:
+    changed = repository.changed_paths(base, tip)
+    changed = [path for path in changed if not path.startswith(f"{unshipped.FOLDER}/")]
+    tests = lent_among(changed, validation)
+    return sorted(repository.entries(tip, tests)) if tests else []  # a deleted one runs before
+
+
+def lent_among(changed: list[str], validation: Validation) -> list[str]:
     """The changed tests that a proof runs on both sides, or loosening one would pass for a fix.
 
     A series of tests alone has nothing else to prove, and a guard must see each side's own tests.
     """
     if validation.role != "proof" or validation.tests_from_patch is False:
         return []
-    changed = repository.changed_paths(base, tip)
-    changed = [path for path in changed if not path.startswith(f"{unshipped.FOLDER}/")]
     named = {word.partition("::")[0].removeprefix("./") for word in validation.pytest or ()}
     tests = [path for path in changed if file_kinds.is_test(path) or path in named]
-    if not tests or not any(file_kinds.can_be_tested(path) for path in {*changed} - {*tests}):
-        return []
-    return sorted(repository.entries(tip, tests))  # one that they delete still runs before
+    return tests if any(map(file_kinds.can_be_tested, {*changed} - {*tests})) else []
 
 
 def names_added(repository: Repository, base: str, tip: str) -> set[str]:
