@@ -142,7 +142,7 @@ def test_names_are_hidden_where_a_local_run_is_imported(ws, monkeypatch, tmp_pat
         redactor.own_names.cache_clear()
     ws.ok("evidence", "export", "-o", "runs.tar.gz")
     elsewhere.ok("evidence", "import", "runs.tar.gz")
-    assert elsewhere.description().count("<user> ran this on <host>") == 2
+    assert elsewhere.description().count("<user> ran this on <host>") == 1
 
 
 @pytest.mark.parametrize(("text", "said"), [('{"format": 2}', "newer"), ("{", "damaged")])

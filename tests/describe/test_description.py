@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from support import html, write
+from support import FIXED, html, write
+from support.reviewing import unfolded
 
 
 def test_it_has_the_prose_table_failure_logs_hardware_command_and_what_did_not_run(ws, tmp_path):
@@ -16,11 +17,11 @@ def test_it_has_the_prose_table_failure_logs_hardware_command_and_what_did_not_r
         "# A title\n\n> **This is proven on CPU; cuda not run.**\n\nMy {{ own }} words.\n"
     )
     assert re.search(
-        r"2 ranks on CPU</td>\s*<td>fails .*\s*<td>passes .*\s*<td><strong>fixed", page
+        r"2 ranks on CPU</td>\s*<td>fails</td>\s*<td>passes</td>\s*<td><strong>fixed", page
     )
     assert "fails on rank 1" in text
     assert "AssertionError: the bug in validation/toy/cpu.py" in page.split("<details>")[0]
-    assert page.count("<summary>Logs") == 2
+    assert re.findall(r"<summary>Logs, (\w+)|Rank (\d), exit", page) == [("before", ""), ("", "1")]
     assert re.search(r"Hardware: CPU only.*torch 2\.", text)
     assert "torch.distributed.run --standalone --nproc-per-node=2 validation/toy/cpu.py" in text
     assert "The GPU check `gpu` did not run: it needs 2 CUDA devices" in text
@@ -106,3 +107,89 @@ def test_a_code_block_that_the_prose_leaves_open_is_closed(ws):
     write(ws.series, {"description.md": "```one line```\n\n````py\nx = 1\n```"})
     ws.validate(device="cuda")
     assert "x = 1\n```\n</code></pre>\n<h2>Validation</h2>" in html(ws.description())
+
+
+OUR_WORDS = r"(?i)\b(upstreamer|series|sides?|proof|guard|pin|evidence|verdict|holds|todo)\b"
+SPAWNING = """
+import multiprocessing, os, torch.distributed as dist, toy
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+def join(rank, size, file):
+    dist.init_process_group("gloo", f"file://{file}", rank=rank, world_size=size)
+    dist.barrier()
+    dist.destroy_process_group()
+
+def test_pool(tmp_path):
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        pool.starmap(join, [(rank, 3, tmp_path / "store") for rank in range(3)], chunksize=1)
+
+def test_fake():
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=512)
+    dist.destroy_process_group()
+"""
+OLD_TESTS = "import toy\n\ndef test_one(): pass\ndef test_two(): pass\ndef test_broken(): 1 / 0\n"
+META = """Divide by the size (#12)
+
+Summary:
+Pull Request resolved: https://example.org/toy/pull/12
+
+The sum was never turned into a mean, because the division was lost when the
+two functions were joined.
+
+Test Plan: buck test //toy
+
+Reviewed By: someone
+
+Differential Revision: D123
+"""
+
+
+@pytest.mark.slow
+def test_with_no_prose_the_first_screen_has_cause_fix_and_result_in_plain_words(empty, upstream):
+    upstream.commit({"tests/test_old.py": OLD_TESTS, "pytest.ini": "[pytest]\n"})
+    tests = {
+        "tests/test_mean.py": "import toy\n\ndef test_mean():\n    assert toy.FIXED, 'no mean'\n",
+        "tests/test_new.py": "from toy.more import X\n\ndef test_x(): pass\n",
+    }
+    empty.start(upstream, ({"toy/__init__.py": FIXED, "toy/more.py": "X = 1\n", **tests}, META))
+    once = {"once": True, "ranks": 1}
+    empty.add_table("new", role="new", pytest=["tests/test_new.py"], **once)
+    leaving_out = ["--deselect", "tests/test_old.py::test_broken"]
+    empty.add_table("guard", role="guard", pytest=["tests/test_old.py"], args=leaving_out, **once)
+    assert empty.run("validate").row["result"] == "unproven"
+    shown = unfolded(empty.description())
+    assert "Unproven. No test that was run shows a bug that this change fixes." in shown
+    assert "test_x CPU cannot run: it uses what this adds passes the new code passes" in shown
+    assert not re.search("fails|fixed", shown)
+
+    empty.add_table("proof", pytest=["tests/test_mean.py::test_mean"], repeat=2, **once)
+    empty.add_table("cuda", pytest=["tests/test_gpu.py::T::test_a"], device="cuda", once=True)
+    empty.ok("validate")
+    text = empty.description()
+    shown = unfolded(text)
+    assert "lost when the two functions were joined.\n" in text
+    assert "Without this change, test_mean fails: File" in shown
+    assert re.search("AssertionError: no mean .* With this change, it passes\\.", shown)
+    assert "2 tests in test_old.py CPU passes passes still passes" in shown
+    assert "The GPU check of test_a did not run: it needs 2 CUDA devices" in shown
+    assert len(shown) < 1000
+    assert "buck test" in text
+    assert "buck test" not in shown
+    assert "Not included: `tests/test_old.py::test_broken`" in text
+    assert not re.search(f"{OUR_WORDS}|Summary:|Reviewed By|D123|resolved: |Fisher|2 of 2", text)
+
+
+@pytest.mark.slow
+def test_the_ranks_are_those_that_really_ran(ws):
+    write(ws.root, {"validation/toy/test_it.py": SPAWNING})
+    for name, chosen in {"pool": "::test_pool", "fake": "::test_fake", "both": ""}.items():
+        ws.add_table(name, pytest=[f"validation/toy/test_it.py{chosen}"], once=True, role="new")
+    ws.run("validate")
+    ran_on = re.findall(r"(?m)^\| [^|]+ \| ([^|(]*CPU)", ws.description())
+    assert ran_on == ["3 ranks on CPU", "CPU", "up to 3 ranks on CPU"]
+
+
+@pytest.mark.slow
+def test_logs_that_only_repeat_the_error_are_left_out(ws):
+    ws.validate("if toy.FIXED: print('all is well')\nassert toy.FIXED, 'the bug'")
+    assert "<summary>Logs" not in ws.description()

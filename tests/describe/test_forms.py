@@ -95,7 +95,9 @@ def test_the_template_at_the_pin_is_filled_and_a_box_needs_evidence_or_the_autho
     assert ticked(text) == ["Bug fix", "Added new tests", "Read the guide"]
     assert "The sum.\n\nIssues: #7\n\n## Kind" in text
     assert "Small.\n\n```\n## Checklist\n```\n\n## How" in text
-    assert re.search(r"Locally:\s+```\w*\n\$ .*cpu\.py\n# 1 rank on CPU: fixed", text)
+    assert re.search(
+        r"Locally:\s+```\w*\n\$ .*cpu\.py\n# 1 rank on CPU\. Without this change: fails\.", text
+    )
     assert re.search(r"On GPUs:\s+```\w*\nNothing was run on a GPU\.", text)
     assert not re.search("Hidden|Closes", text)
     said = ws.ok("describe", "toy/fix").err

@@ -22,7 +22,7 @@ EXPECTED = {
     "torchtitan/moe-router-grad": (
         "proven",
         {"cpu": "fixed", "score-before": "holds"},
-        "Both sides also had a setup patch",
+        "Both runs also had a setup patch",
     ),
     "thunder/named-tensor-import": ("proven", {"cpu": "fixed"}, "has no attribute 'align_as'"),
     "thunder/dtensor-eager-reference": (

@@ -18,7 +18,7 @@ def check_description(outcome, tmp_path):
     text = Path(outcome.row["description"]).read_text()
     unfolded = text.split("<details>")[0]
     assert "RuntimeError: cannot reshape tensor of 0 elements" in unfolded
-    assert "After, it passes on every rank." in unfolded
+    assert "With this change, it passes on every rank." in unfolded
     assert "The GPU check `cuda` did not run" in unfolded
     assert "2 ranks on CPU (gloo)" in unfolded
     for local in (tmp_path.parent, PROJECT, Path.home(), sys.base_prefix):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import FIXED, git, snapshot, wait_for, write
+from support.reviewing import paste
 
 pytestmark = pytest.mark.forge
 SEND = ("publish", "toy/fix", "--yes", "--allow-unproven")
@@ -167,6 +168,21 @@ def test_a_stack_from_a_fork_shares_its_commits_and_names_its_pull_requests(
     assert "publish toy/fix again" in high["notes"][-1]
     assert ready.ok(*SEND).row["actions"] == ["update"]
     assert f"2. Build on it ({high['url']})" in project.pull()["body"]
+
+
+def test_the_body_reproduces_the_fix_from_the_pushed_commits(ready, project, upstream, tmp_path):
+    ready.ok("new", "toy/top", "--depends-on", "fix")
+    ready.ok("import", "toy/top", upstream.patch(({"toy/top.py": "z = 3\n"}, "Build on it")))
+    ready.toml = ready.root / "patches/toy/top/series.toml"
+    check = ["sh", "-c", "grep True toy/__init__.py && cat toy/top.py"]
+    ready.add_table(command=check, once=True, ranks=1, environment="as-is")
+    ready.ok("validate", "toy/top")
+    ready.ok("publish", "toy/top", "--yes")
+    body = project.pull()["body"]
+    output, results = paste(body, tmp_path)
+    assert [line.rpartition(": ")[2] for line in results] == ["FAIL", "PASS"], output
+    assert output.splitlines().count("FIXED = True") == 2
+    assert "diff --git" not in body
 
 
 def test_sync_records_reviews_and_checks_and_sees_through_an_importer(ready, project, upstream):

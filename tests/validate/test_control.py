@@ -28,7 +28,7 @@ def test_a_control_confirms_the_failure_and_is_shown(ws):
     assert control["seed"] == validation["before"]["seed"]
     assert "the bug" in Path(control["logs"][0]).read_text()
     assert (validation["before"]["failed"], validation["before"]["total"]) == (1, 1)
-    assert "the before side ran once more, after the after side: it fails" in ws.description()
+    assert "it then ran once more without this change: it fails" in ws.description()
 
 
 def test_a_failure_of_the_first_side_alone_is_no_fix_until_repeats_outweigh_it(ws, tmp_path):

@@ -46,7 +46,7 @@ def test_requirements_follow_the_patches_and_a_rebase(empty, upstream, index):
     empty.set(requirements=["requirements.txt", "more.txt"])
     assert empty.validate(prelude="import helper, added, toy", ranks=1).code == 0
     assert "pip install" in (text := empty.description())
-    assert "added helper==1.0" in text
+    assert "added==1.0 helper==1.0" in text
     (environment,) = cache_entries("environments")
     assert not list(environment.rglob("toy.*"))  # though `added` depends on it
 

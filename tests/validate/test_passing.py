@@ -222,7 +222,7 @@ def test_a_proof_runs_the_patched_test_on_both_sides_if_the_library_changes(
     ws = series({"tests/test_it.py": STRICT}, {"tests/test_it.py": LOOSE, **more})
     ws.add_table(pytest=["tests/test_it.py"], ranks=1, **keys)
     assert ws.run("validate").validation["verdict"] == verdict
-    assert ("Each side ran its own version" in ws.description()) == bool(keys)
+    assert ("each ran their own version" in ws.description()) == bool(keys)
 
 
 def test_the_description_names_the_source_that_nothing_built_or_loaded(series):

@@ -26,6 +26,31 @@ class Box(NamedTuple):
     is_ticked: bool
 
 
+class Block(NamedTuple):
+    kind: str  # as markdown-it calls it, such as `paragraph`, `fence` or `list_item`
+    text: str
+
+
+def blocks(text: str) -> list[Block]:
+    """The blocks that no other holds. A list counts as its items."""
+    lines = text.split("\n")
+    return [
+        Block(token.type.removesuffix("_open"), "\n".join(lines[slice(*token.map)]).rstrip())
+        for token in _parse(text)
+        if token.map
+        and token.level == (token.type == "list_item_open")
+        and not token.type.endswith("_list_open")
+    ]
+
+
+def paragraphs(text: str) -> list[range]:
+    return [_lines(token) for token, _ in _find(text, "paragraph_open")]
+
+
+def code_lines(text: str) -> set[int]:
+    return {line for token, _ in _find(text, "fence") for line in _lines(token)}
+
+
 def headings(text: str) -> list[Heading]:
     return [
         Heading(_lines(token), token.markup, following[0].content)

@@ -8,6 +8,7 @@ from upstreamer.base import markdown
 from upstreamer.base.errors import NoEvidenceError, StaleError
 from upstreamer.describe import checkboxes, form, render
 from upstreamer.describe.conventions import conventions_of
+from upstreamer.describe.reproduce import Pushed, Reproducer
 from upstreamer.describe.variables import TemplateVariables, gather
 from upstreamer.editing import prose
 from upstreamer.evidence import published, revisions
@@ -39,6 +40,9 @@ class Description:
         self.redactor = redactor_for(context, series, runs)
         self.conventions = conventions_of(workspace, series.upstream_name)
         self.variables = gather(context, series, judgements, self.conventions, self.redactor)
+        self._reproducer = Reproducer(
+            workspace, self.variables, judgements, self.conventions, self.redactor
+        )
         self._form = render.find_form(context, self.conventions.template, self.variables)
         self.states_ai_help = render.states_ai_help(workspace.templates, self.variables)
         verdicts = {judgement.validation.name: judgement.verdict for judgement in judgements}
@@ -56,7 +60,12 @@ class Description:
         ]
         self.warnings = _warnings(workspace, series, complaints)
 
-    def text(self, history: Sequence[Revision] = (), room: int = render.BODY_LIMIT) -> str:
+    def text(
+        self,
+        history: Sequence[Revision] = (),
+        room: int = render.BODY_LIMIT,
+        pushed: Pushed | None = None,
+    ) -> str:
         """`history` holds the revisions that were published before."""
         *earlier, now = revisions.continued(history, self.revision)
         changes = revisions.changes(earlier[0], now) if earlier else []
@@ -64,7 +73,10 @@ class Description:
             replace(self.variables, changes=changes),
             self._context.workspace.templates,
         )
-        return render.render(templates, variables, self._form, self._ticked, self.redactor, room)
+        scripts = self._reproducer.choices(pushed)
+        return render.render(
+            templates, variables, self._form, self._ticked, self.redactor, scripts, room
+        )
 
     def write(self) -> Path:
         workspace = self._context.workspace

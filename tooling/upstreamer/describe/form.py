@@ -37,10 +37,14 @@ class _Section:
 
     @property
     def topic(self) -> str:
-        return next((topic for topic in _TOPICS if re.search(_TOPICS[topic], self.name)), "other")
+        return topic_of(self.name)
 
     def add(self, text: str) -> None:
         self.text = "\n\n".join(filter(None, [self.text.strip("\n"), text.strip("\n")]))
+
+
+def topic_of(heading: str) -> str:
+    return next((topic for topic in _TOPICS if re.search(_TOPICS[topic], heading, re.I)), "other")
 
 
 def labels(form: str) -> list[str]:
@@ -110,6 +114,6 @@ def _with_runs(text: str, runs_on: Callable[[str], str]) -> str:
     for block in reversed(markdown.empty_code_blocks(text)):
         if above := [at for at in range(block.start) if lines[at].strip()]:
             named = (name for name, words in _DEVICES if re.search(words, lines[above[-1]], re.I))
-            runs = next(map(runs_on, named), "See the validations below.")
+            runs = next(map(runs_on, named), "See the results below.")
             lines[above[-1] + 1 : block.stop] = ["", fenced(runs)]
     return "\n".join(lines)

@@ -3,13 +3,15 @@
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from upstreamer.base.errors import InputError, suggest
 from upstreamer.base.text import unix_lines
 from upstreamer.describe import form
+from upstreamer.describe.reproduce import Reproduction
 from upstreamer.describe.templates import environment, rendered
 from upstreamer.describe.variables import TemplateVariables
 from upstreamer.git.checkout import Checkout
@@ -22,7 +24,7 @@ from upstreamer.workspace.packaged import shipped
 
 BODY_LIMIT = 65_536  # GitHub's
 _TEMPLATE = "description.md.j2"
-_FOLD_LIMITS = (12_000, 6000, 3000, 1500, 600, 200, 0)  # characters in each folded log or script
+_FOLD_LIMITS = (12_000, 6000, 3000, 1500, 600, 200, 0)  # characters in each folded log
 _AI = re.compile(r"(?<![\w/-])(AI|LLM)(?![\w/])")  # not the one in `Lightning-AI/`
 _FORM_FOLDERS = (".github/", "", "docs/")  # in the order in which GitHub looks
 
@@ -33,14 +35,17 @@ def render(
     blank_form: str | None,
     ticked: Collection[str],
     redactor: Redactor,
+    reproductions: Sequence[Reproduction],
     room: int,
 ) -> str:
-    """Logs are shortened until the text fits in `room` characters, or none is left."""
+    """The text that fits in `room` characters. Logs give way first, and then `reproductions`."""
     # The template calls `part(NAME)` where the text for each section of a form begins.
     jinja, divider = environment(templates), f"\0{secrets.token_hex(8)}\0"
     given = {**vars(variables), "part": lambda name: f"{divider}{name}\n"}
-    for limit in _FOLD_LIMITS:
-        lead, *pieces = rendered(jinja, _TEMPLATE, {**given, "fold_limit": limit}).split(divider)
+    fitting = [one for one in reproductions if len(one.text) < room]
+    for reproduction, limit in product([*fitting, None], _FOLD_LIMITS):
+        chosen = {"reproduction": reproduction, "fold_limit": limit}
+        lead, *pieces = rendered(jinja, _TEMPLATE, {**given, **chosen}).split(divider)
         named = [piece.partition("\n")[::2] for piece in pieces]
         if blank_form is None or not named:  # a workspace's own template may mark no parts
             body = lead + "".join(text for _, text in named)
@@ -49,7 +54,9 @@ def render(
             for name, text in named:
                 parts[name if name in form.PARTS else "description"] += text
             body = form.fill(blank_form, parts, ticked, partial(_runs_on, variables))
-        body = redactor.written(body).rstrip("\n") + "\n"
+        # The reproduction is clean already, and a diff that lost a path would not apply.
+        script = reproduction.text if reproduction else divider
+        body = script.join(map(redactor.written, body.split(script))).rstrip("\n") + "\n"
         if len(body) <= room:
             break
     return body
@@ -59,7 +66,7 @@ def states_ai_help(templates: Path, variables: TemplateVariables) -> bool:
     """Whether the text says if a model helped. A workspace's template may leave that out."""
     if variables.series.settings.ai_assisted is None and not variables.ai_trailers:
         return False
-    given = {**vars(variables), "part": lambda name: "", "fold_limit": 0}
+    given = {**vars(variables), "part": lambda name: "", "fold_limit": 0, "reproduction": None}
     text = rendered(environment(templates), _TEMPLATE, given)
     return bool(_AI.search(text)) or any(trailer in text for trailer in variables.ai_trailers)
 
@@ -106,10 +113,10 @@ def _runs_on(variables: TemplateVariables, device: str) -> str:
     lines = []
     for facts in variables.validations:
         if facts.validation.device == device and facts.ran_on:
-            before, after = (side.summary for side in facts.sides)
+            before, after = (side.outcome for side in facts.sides)
             where = (
                 f"{facts.ran_on}, with stand-ins" if facts.validation.stand_ins else facts.ran_on
             )
             lines.append(f"$ {facts.command}")
-            lines.append(f"# {where}: {facts.verdict}; before: {before}; after: {after}")
+            lines.append(f"# {where}. Without this change: {before}. With it: {after}.")
     return "\n".join(lines) or f"Nothing was run on {DEVICES[device].hardware}."

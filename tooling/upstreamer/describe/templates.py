@@ -1,5 +1,6 @@
 """Jinja2 templates: a workspace's own file wins over the packaged one."""
 
+import shlex
 import traceback
 from collections.abc import Mapping
 from functools import partial
@@ -30,6 +31,7 @@ def environment(templates: Path, autoescape: bool = False) -> jinja2.Environment
         code=escaping.code,
         fenced=escaping.fenced,
         plain=escaping.plain,
+        quoted=shlex.quote,
         shortened=escaping.shortened,
     )
     return jinja

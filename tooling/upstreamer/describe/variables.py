@@ -1,12 +1,13 @@
 """The variables of the description's templates. Workspaces' own templates rely on their names."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from upstreamer.base import markdown
 from upstreamer.base.errors import InputError
-from upstreamer.describe import facts, quoted_files
+from upstreamer.describe import commit_prose, facts, quoted_files
 from upstreamer.evidence import revisions
 from upstreamer.evidence.store import EvidenceStore
 from upstreamer.evidence.verdicts import Judgement, Result, headline, result_of
@@ -34,7 +35,10 @@ class StackEntry:
 @dataclass(frozen=True)
 class TemplateVariables:
     title: str
-    prose: str
+    prose: str  # the author's, or else what the commit messages say
+    is_own_prose: bool
+    excerpt: str  # of commit messages that are too long to lead with
+    test_notes: str  # what the commit messages say of testing, if the prose is theirs
     series: StoredSeries
     result: Result
     headline: str  # the result, with the proofs that it lacks
@@ -56,7 +60,10 @@ def gather(
 ) -> TemplateVariables:
     workspace = context.workspace
     read_log = EvidenceStore(workspace, series.name).read_log
-    validations = [facts.gather(series, judgement, read_log, redactor) for judgement in judgements]
+    runs = [run for judgement in judgements for run in judgement.runs]
+    validations = [
+        facts.gather(series, judgement, read_log, redactor, runs) for judgement in judgements
+    ]
     prose = load.load_prose(workspace, series)
     sources, left_out = quoted_files.select(workspace.root, judgements)
     commands = "\n".join(line for told in validations for line in (*told.install, told.command))
@@ -71,20 +78,37 @@ def gather(
         _stack_entry(workspace, series, "this"),
         *(_stack_entry(workspace, child, "above") for child in _active_above(workspace, series)),
     ]
-    title, prose = load.title_and_prose(series, prose)
+    title, _ = load.title_and_prose(series, prose)
+    prose = markdown.split_title(prose)[1]
+    is_own_prose = bool(markdown.COMMENT.sub("", prose).strip())
+    commits = commit_prose.from_commits([] if is_own_prose else list(series.patches.values()))
     return TemplateVariables(
         title=redactor.written(conventions.titled(title, len(below) + 1, len(stack))),
-        prose=markdown.with_code_closed(prose),
+        prose=markdown.with_code_closed(prose) if is_own_prose else commits.text,
+        is_own_prose=is_own_prose,
+        excerpt=commits.excerpt,
+        test_notes=commits.test_notes,
         series=series,
         result=result_of(judgements),
         headline=headline(judgements),
         untested=_untested(series, judgements),
-        validations=validations,
+        validations=_with_distinct_labels(validations),
         sources=cleaned,
         left_out=left_out,
         stack=stack if len(stack) > 1 else [],
         ai_trailers=ai_trailers(patch.message for patch in series.patches.values()),
     )
+
+
+def _with_distinct_labels(validations: list[facts.ValidationFacts]) -> list[facts.ValidationFacts]:
+    """A label that repeats among the validations of one device gets a number."""
+    seen, labelled = Counter[tuple[str, str]](), []
+    for told in validations:
+        seen[key := (told.label, told.validation.device)] += 1
+        labelled.append(
+            replace(told, label=f"{told.label} ({seen[key]})") if seen[key] > 1 else told
+        )
+    return labelled
 
 
 def _untested(series: StoredSeries, judgements: list[Judgement]) -> list[str]:

@@ -98,6 +98,11 @@ class Judgement:
         return list(dict.fromkeys(name for run in self.runs for name in run.deleted_tests))
 
     @property
+    def varies(self) -> bool:
+        """Whether a side failed in some runs and passed in others."""
+        return any(0 < tally.failed < tally.total for tally in (self.before, self.after))
+
+    @property
     def p_value(self) -> float | None:
         before, after = self.before, self.after
         if min(before.total, after.total) < 2 or not before.failed:

@@ -8,11 +8,13 @@ from upstreamer.base.text import unix_lines
 from upstreamer.describe.describe import Description
 from upstreamer.describe.escaping import plain
 from upstreamer.describe.render import BODY_LIMIT
+from upstreamer.describe.reproduce import Pushed
 from upstreamer.evidence.revisions import Revision, continued
 from upstreamer.publish.body_block import Stamp, parse_body, text_hash
 from upstreamer.publish.forge.interface import PullRequest
 
-_UNPROVEN = "> **Unproven.** No validation that could prove this change has been run."
+_UNPROVEN = "> **Unproven.** No test that was run shows a bug that this change fixes."
+_NEW_COMMIT = "THE-COMMIT-THAT-WILL-BE-PUSHED".ljust(40, "-")
 _SLACK = 200  # for the line above, and since the packed stamp's length varies with the commit
 
 
@@ -26,13 +28,15 @@ class PullText:
     replaces_edits: bool  # someone edited our block on the forge
 
 
-def compose(description: Description, pull: PullRequest | None, head: str) -> PullText:
+def compose(description: Description, pull: PullRequest | None, url: str, head: str) -> PullText:
+    """`url` is the upstream's repository. `head` is empty until the commit is made."""
     variables = description.variables
     old = parse_body(pull.body if pull else "")
     if old.block is None and unix_lines(old.outside) == variables.prose:
         old = parse_body("")  # the prose was imported from there, and goes into the block
     revisions = continued(old.stamp.revisions, description.revision)
-    our_boxes = markdown.boxes(description.text())
+    pushed = Pushed(url, head or _NEW_COMMIT)
+    our_boxes = markdown.boxes(description.text(pushed=pushed))
     ticked = tuple(sorted(text_hash(key) for key, box in our_boxes.items() if box.is_ticked))
     stamp = Stamp(head=head, title=text_hash(variables.title), ticked=ticked, revisions=revisions)
 
@@ -43,7 +47,7 @@ def compose(description: Description, pull: PullRequest | None, head: str) -> Pu
         if box.is_ticked != (text_hash(key) in old.stamp.ticked)
     }
     room = BODY_LIMIT - len(old.with_block("", Stamp(revisions=revisions, ticked=ticked))) - _SLACK
-    block = markdown.with_boxes(description.text(old.stamp.revisions, room), by_hand)
+    block = markdown.with_boxes(description.text(old.stamp.revisions, room, pushed), by_hand)
     block = unix_lines(block).removeprefix(f"# {variables.title}\n").lstrip("\n")
     # What was not proven is said first, whatever a workspace's template does.
     if variables.result == "unproven" and not block.startswith(_UNPROVEN):

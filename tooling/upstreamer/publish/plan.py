@@ -122,7 +122,7 @@ def plan(context: Context, description: Description, options: PublishOptions) ->
             to.pull
         )
 
-    text = body.compose(description, to.pull, commits[-1].existing or "")
+    text = body.compose(description, to.pull, forge.upstream.url, commits[-1].existing or "")
     preview = workspace.rendered / series.name / "pull-request.md"
     files.write_atomic(preview, f"{text.body}\n".encode(errors="replace"))
     others, notes = similar.search(forge, description, built, to.pull)

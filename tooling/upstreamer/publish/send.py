@@ -43,7 +43,7 @@ def send(context: Context, plan: PublishPlan) -> tuple[PullRequest, str, list[st
 
     # Read again, since people go on writing while the user reads the plan.
     pull = plan.forge.pull(to.pull.number) if to.pull else None
-    text, notes = body.compose(plan.description, pull, head), []
+    text, notes = body.compose(plan.description, pull, plan.forge.upstream.url, head), []
     if pull is None:
         pull = plan.forge.create(
             fork, to.branch, to.base, text.title, text.body, plan.options.draft

@@ -49,6 +49,11 @@ class Redactor:
         )
         return paths.without_names("\n".join(lines), self._names)
 
+    def is_private(self, text: str) -> bool:
+        """Whether a text holds a secret, or a folder of a machine that ran the series."""
+        without_folders = paths.with_aliases(without_credentials(text), self._folders)
+        return self.cleaner.written(without_folders) != text
+
     def _without_local_paths(self, text: str) -> str:
         text = paths.with_aliases(without_credentials(text), self._folders)
         return paths.without_paths_below(text, self._top_folders)
