@@ -93,6 +93,21 @@ def test_pdb_after_a_failure_opens_on_the_rank_that_failed(ws):
     assert (outcome.code, outcome.row["cause"]["ranks"]) == (1, [1])
 
 
+def test_quitting_the_debugger_runs_no_further_test(ws):
+    tests = "import toy\ndef test_one(): breakpoint(); pass\ndef test_two(): print('two ran')"
+    write(ws.root, {"validation/test_two.py": tests})
+    ws.add_table(pytest=["validation/test_two.py"], ranks=1)
+    outcome = run_in(ws.root, "try", typed="quit\n")
+    assert (outcome.code, "(Pdb) quit" in outcome.out, "two ran" in outcome.out) == (1, True, False)
+
+
+def test_the_debugger_is_seen_past_a_commands_redirection(ws):
+    write(ws.root, {"validation/stops.py": "import toy\nbreakpoint()\npass"})
+    ws.add_table(command=["sh", "-c", 'python "$0" > log', "validation/stops.py"], once=True)
+    outcome = run_in(ws.root, "try", typed="p 6 * 7\ncontinue\n")
+    assert (outcome.code, "-> pass\n(Pdb) p 6 * 7\n42\n" in outcome.out) == (0, True)
+
+
 def test_ctrl_c_at_the_prompt_leaves_no_process(ws):
     ws.add_validation("breakpoint()\npass")
     with Terminal(ws.root, "try", "--rank", 0) as terminal:

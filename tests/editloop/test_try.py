@@ -19,7 +19,10 @@ def test_other():
     print("other ran")
 """
 COLLECTS = """\
-import multiprocessing, weakref, toy
+import multiprocessing, os, weakref, toy
+
+LEFT_OPEN = open(os.environ["LEFT_OPEN"], "a")
+LEFT_OPEN.write("imported ")
 
 class Loop:
     def __init__(self):
@@ -139,10 +142,12 @@ def test_every_missing_module_is_named_at_once(ws):
 
 
 @slow
-def test_garbage_is_collected_in_tests_and_in_the_ranks_that_they_spawn(ws):
+def test_tests_and_their_children_collect_garbage_and_flush_files_as_ever(ws, tmp_path):
+    env = {"LEFT_OPEN": str(tmp_path / "left open")}
     write(ws.root, {"validation/test_garbage.py": COLLECTS})
-    ws.add_table(pytest=["validation/test_garbage.py"], once=True)
+    ws.add_table(pytest=["validation/test_garbage.py"], once=True, env=env)
     assert outcomes(ws.ok("try")) == {"test_here": "passed", "test_in_a_child": "passed"}
+    assert (tmp_path / "left open").read_text() == "imported imported "
 
 
 @slow

@@ -1,7 +1,7 @@
 """Under `try`, lets pdb in any process of a rank talk to the user, one process at a time.
 
-pdb's output takes the rank's usual way. For input, it reports its prompt as an event, and the
-command leaves the user's answer in a file.
+pdb writes straight to the rank's log, past any pipe of a command's. For input, it reports its
+prompt as an event, and the command leaves the user's answer in a file.
 
 Ranks mostly run the same code, so each breakpoint belongs to one of them: the rank that the user
 chose; or else rank 0; or, if that does not come, the first that did. The others wait while a prompt
@@ -55,7 +55,7 @@ class Debugger:
         test = "" if frame else os.environ.get("PYTEST_CURRENT_TEST")
         claim = self._launch.file("breakpoint", derive_seed(place, test))
         is_free = rank is None or pdb in self._admitted
-        with self._pausing():
+        with self._pausing(pdb):
             is_first_visit = claim not in self._visited
             self._visited.add(claim)
             if not is_free and is_first_visit and rank != (self._chosen or 0):
@@ -64,7 +64,7 @@ class Debugger:
                 if is_free or self._owns(claim, rank):
                     self._admitted.add(pdb)
                     pdb.skip = {*(pdb.skip or ()), _HARNESS_MODULES}
-                    with self._asking_the_user(rank):
+                    with self._talking_to_the_user(pdb, rank):
                         return interact(pdb, frame, *rest)
         if is_first_visit and not os.path.exists(claim):
             pdb.message(f"[upstreamer: rank {rank} passes {place}; only rank {self._chosen} stops]")
@@ -92,12 +92,12 @@ class Debugger:
         return os.path.exists(claim) and messages.load(int, claim) == rank
 
     @contextlib.contextmanager
-    def _pausing(self) -> Iterator[None]:
+    def _pausing(self, pdb: Any) -> Iterator[None]:
         self._log.add(events.Paused())
         try:
             yield
         finally:
-            self._log.add(events.Resumed())
+            self._log.add(events.Resumed(has_quit=bool(getattr(pdb, "quitting", False))))
 
     @contextlib.contextmanager
     def _taking_turns(self) -> Iterator[None]:
@@ -106,9 +106,10 @@ class Debugger:
             yield
 
     @contextlib.contextmanager
-    def _asking_the_user(self, rank: int | None) -> Iterator[None]:
+    def _talking_to_the_user(self, pdb: Any, rank: int | None) -> Iterator[None]:
         def ask(prompt: object = "") -> str:
             sys.stdout.flush()
+            log.flush()
             answer_file = self._launch.file("answer", os.urandom(6).hex())
             self._log.add(events.Prompted(str(prompt), rank, answer_file))
             _wait_for(answer_file, float("inf"))
@@ -116,11 +117,13 @@ class Debugger:
                 raise EOFError
             return answer
 
-        usual, builtins.input, self._is_open = builtins.input, ask, True
-        try:
-            yield
-        finally:
-            builtins.input, self._is_open = usual, False
+        usual, log_file = (builtins.input, pdb.stdout), self._launch.file("output", self._log.rank)
+        with open(log_file, "w", buffering=1, encoding="utf-8", errors="replace") as log:
+            builtins.input, pdb.stdout, self._is_open = ask, log, True
+            try:
+                yield
+            finally:
+                (builtins.input, pdb.stdout), self._is_open = usual, False
 
 
 def _wait_for(path: str, seconds: float) -> None:

@@ -1,5 +1,6 @@
 """What else is different in a rank under `try`: it starts faster, and the user chooses tests."""
 
+import atexit
 import gc
 import os
 import sys
@@ -45,6 +46,7 @@ def import_without_collecting() -> None:
     def resume() -> None:
         if gc.get_threshold()[0] == 0:
             gc.freeze()
+            atexit.register(gc.unfreeze)  # so that files are flushed, and nothing seems to leak
             gc.set_threshold(*usual)
 
     def start_pytest(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

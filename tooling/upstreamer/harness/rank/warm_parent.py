@@ -5,12 +5,12 @@ would reach every later child. A forked rank must behave as a new interpreter wo
 cannot. The supervisor then starts the pair again under torchrun.
 """
 
+import _io
 import atexit
 import contextlib
 import ctypes
 import gc
 import importlib
-import io
 import json
 import os
 import platform
@@ -193,7 +193,7 @@ def _exit(code: int) -> NoReturn:
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        files = [thing for thing in gc.get_objects() if issubclass(type(thing), io.IOBase)]
+        files = [thing for thing in gc.get_objects() if issubclass(type(thing), _io._IOBase)]
         for file in [*files, sys.stdout, sys.stderr]:
             with contextlib.suppress(Exception):
                 file.flush()

@@ -161,7 +161,7 @@ class Paused(Event, tag="paused"):
 
 
 class Resumed(Event, tag="resumed"):
-    pass
+    has_quit: bool  # then the user wants no more tests to run
 
 
 class Prompted(Event, tag="prompted"):

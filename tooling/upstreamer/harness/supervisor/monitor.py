@@ -73,6 +73,7 @@ class Roster:
             self.paused.add(event.pid)
         elif isinstance(event, events.Resumed):
             self.paused.discard(event.pid)
+            self._stops_early |= event.has_quit
         elif isinstance(event, Joined):
             self._members.pop(event.pid, None)
             self._members[event.pid] = event
