@@ -90,7 +90,7 @@ def test_one_command_sorts_the_tests_and_proves_the_fix(clone, origin, tmp_path)
         "guard": ["test_zero", "test_one_value"],
         "cuda": ["TestOnGpus::test_sharded"],
     }
-    assert written["proof"]["fails_with"].startswith("AssertionError: wrong mean at.*")
+    assert written["proof"]["fails_with"] == "AssertionError: wrong mean at.*in"
     assert (written["cuda"]["device"], written["cuda"]["ranks"]) == ("cuda", 4)
     assert {each["test"].partition("::")[2]: each["why"] for each in outcome.row["left_out"]} == {
         "test_never": "fails on both sides: OSError: no data beside tests/test_toy.py",
@@ -207,3 +207,41 @@ def test_with_no_test_at_all_the_changed_modules_must_still_import(empty, upstre
     clone = Clone(upstream, tmp_path / "toy")
     clone.commit({"toy/__init__.py": FIXED + "oops\n"}, "Divide")
     assert prove(empty, clone).verdicts == {"imports": "regressed"}
+
+
+def test_a_module_that_the_patches_make_importable_is_its_own_proof(empty, tmp_path):
+    upstream = Upstream(tmp_path / "origin", {"toy/__init__.py": "import an_optional_package\n"})
+    clone = Clone(upstream, tmp_path / "toy")
+    clone.commit({"toy/__init__.py": FIXED}, "Do without it")
+    assert prove(empty, clone).verdicts == {"imports": "fixed"}
+
+
+def test_missing_modules_are_named_at_once_and_the_line_to_add_mends_that(empty, clone, index):
+    tests = "import first_absent, second_absent, toy\n" + BUG_TEST
+    clone.commit({"toy/__init__.py": FIXED, "tests/test_new.py": tests}, "Divide")
+    outcome = prove(empty, clone, "--budget", "0")
+    assert outcome.verdicts == {"proof": "inconclusive"}
+    assert "after," not in outcome.err, "a side that cannot count must not cost the other's run"
+    reason = empty.run("status").validation["reason"]
+    assert "lacks the modules first_absent, second_absent" in reason
+
+    for name in ("first_absent", "second_absent"):
+        index.wheel(name, "1.0", {f"{name}.py": ""})
+    empty.toml.write_text(f"{reason.splitlines()[-1]}\n{empty.toml.read_text()}")
+    assert prove(empty, clone, "--budget", "0").verdicts == {"proof": "fixed"}
+    assert tables(empty)["proof"].keys() == {"pytest", "fails_with", "once", "ranks"}
+
+
+def test_requirements_come_from_the_pin_and_a_failed_installation_shows_in_status(
+    empty, origin, index, tmp_path
+):
+    index.wheel("helper", "1.0", {"helper.py": ""})
+    origin.commit({"requirements.txt": "helper\n"})
+    clone = Clone(origin, tmp_path / "toy")
+    clone.commit({"toy/__init__.py": FIXED, "test_new.py": "import helper, toy" + BUG_TEST}, "Fix")
+    assert prove(empty, clone, "--budget", "0").verdicts == {"proof": "fixed"}
+    assert empty.settings()["requirements"] == ["requirements.txt"]
+
+    replace(empty.toml, '["requirements.txt"]', '["requirements.txt", "nowhere"]')
+    assert "nowhere" in empty.fails(4, "prove", "toy/fix", "--from", clone.path)
+    assert "the environment cannot run" in empty.run("status").validation["reason"]

@@ -84,11 +84,12 @@ def test_a_skipped_test_says_how_many_gpus_it_wants(source, reason, gpus):
         ("OSError: no a/b1/c in <Box at 0x7f>", "OSError: no d/e in <Box at 0x11>"),
         ("KeyError: keys {'a', 'b'} differ [x]", "KeyError: keys {'b', 'a'} differ [x]"),
         ("TypeError: " + "long " * 50 + "end", "TypeError: " + "long " * 40),
+        ("OSError: cannot reach alpha now", "OSError: cannot reach beta now"),
         ("AssertionError", "AssertionError"),
     ],
 )
 def test_fails_with_finds_the_failure_again_and_no_other(first, again):
-    pattern = pattern_for([first])
+    pattern = pattern_for([first], lambda text: text.replace("alpha", "<host>"))
     assert re.search(pattern, again)
     assert not re.search(pattern, f"{first.partition(':')[0]}: something else")
 

@@ -86,7 +86,7 @@ def _report(session: Session, name: str, proved: Proved) -> None:
     finally:
         session.show(f"settings: {short_path(workspace.series_file(name))}")
         for test in proved.left_out[:_MOST_SHOWN]:
-            session.show(printable(f"left out: {test.test} {test.why}"))
+            session.show(printable(f"left out: {test.test} {test.why.splitlines()[0]}"))
         if rest := proved.left_out[_MOST_SHOWN:]:
             session.show(f"left out: {len(rest)} more, which --json lists")
         if proved.starter:

@@ -12,6 +12,8 @@ from upstreamer.prove.launches import Launch
 from upstreamer.prove.patterns import pattern_for
 from upstreamer.prove.sorting import SortedTest
 from upstreamer.prove.survey import Survey
+from upstreamer.upstream.trees import SeriesCommits
+from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.settings import Role, Validation
 
 _PURPOSES: dict[Role, str] = {
@@ -70,12 +72,15 @@ def plan(survey: Survey, budget: float) -> Plan:
         blocked = Launch().validation("proof", pytest=(path,), args=tuple(choice))
         planned.insert(0, Planned(blocked, (_BLOCKED, _ONCE)))
     if all(each.validation.device != "cpu" for each in planned):
-        planned += _import_guard(survey)
+        planned += _import_check(survey)
 
     unreached = [test for test in existing if test.before and test.before.outcome == "not-run"]
     listed = [test for test in existing if not test.is_skipped and test not in unreached]
-    left_out = [LeftOut(t.name, survey.public(t.why)) for t in [*changed, *listed] if not t.role]
-    notes = []
+    left_out = [
+        LeftOut(test.name, survey.public(test.why)) for test in [*changed, *listed] if not test.role
+    ]
+    # Such as which modules the environment lacks.
+    notes = list(dict.fromkeys(note for run in survey.runs for note in run.notes if left_out))
     if survey.ran_out_of_time:
         count = counted(len(unreached), "existing test") if unreached else "the existing tests"
         notes.append(f"the guard leaves out {count} that did not fit in --budget {budget:g}")
@@ -103,8 +108,8 @@ def _planned(
     if role == "guard":
         validation = structs.replace(validation, tests_from_patch=tuple(lent))
     elif role == "proof":
-        failures = (survey.public(test.failure.message) for test in tests if test.failure)
-        validation = structs.replace(validation, fails_with=pattern_for(failures) or None)
+        failures = (test.failure.message for test in tests if test.failure)
+        validation = structs.replace(validation, fails_with=pattern_for(failures, survey.public))
     has_run = any(test.last for test in tests)
     purpose = _PURPOSES[role] if has_run else _NOT_SORTED
     return Planned(validation, (purpose, _ONCE if launch.once else _ON_EACH_RANK))
@@ -133,13 +138,24 @@ def _holders(name: str) -> list[str]:
     return [*("::".join(parts[: count + 1]) for count in range(len(parts))), name]
 
 
-def _import_guard(survey: Survey) -> list[Planned]:
-    """Where no test runs, the least that can be checked: the changed modules still load."""
-    built, import_path = survey.trials.built, survey.trials.series.upstream.import_path
-    if not (modules := related_tests.changed_modules(built, import_path)):
+def _import_check(survey: Survey) -> list[Planned]:
+    """Where no test runs, the least that can be checked: that the changed modules load."""
+    if (check := imports(survey.trials.series, survey.trials.built)) is None:
         return []
+    pair = survey.both_sides(check.validation).pairs[0]
+    if pair.before.status != "failed":
+        return [check]
+    if pair.after.status != "passed" or pair.before.cause is None:
+        return []
+    fails_with = pattern_for([pair.before.cause.message], survey.public)
+    proof = structs.replace(check.validation, role="proof", fails_with=fails_with)
+    return [Planned(proof, ("The changed modules cannot be imported without the patches.",))]
+
+
+def imports(series: StoredSeries, built: SeriesCommits) -> Planned | None:
+    """A guard that imports the changed modules, if there are any."""
+    if not (modules := related_tests.changed_modules(built, series.upstream.import_path)):
+        return None
     command = ("python", "-c", f"import {', '.join(modules)}")
     guard = Launch().validation("imports", role="guard", command=command)
-    if survey.before_side(guard).status == "failed":
-        return []
-    return [Planned(guard, ("No test of the changed modules runs here, so this imports them.",))]
+    return Planned(guard, ("No test of the changed modules runs here, so this imports them.",))

@@ -1,11 +1,12 @@
 """The `prove` command: take a fix, work out its validations, run them, and describe it."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
 
-from upstreamer.base.errors import InputError
+from upstreamer.base.errors import InputError, NoEnvironmentError
 from upstreamer.base.names import FORMAT, as_input_error, split_series
 from upstreamer.describe.run import Ran, run
 from upstreamer.editing import transaction
@@ -14,13 +15,13 @@ from upstreamer.editing.new import new
 from upstreamer.evidence.wording import counted
 from upstreamer.prove import related_tests, starter, store, worked_out
 from upstreamer.prove.branch import Branch, Fix
-from upstreamer.prove.plan import LeftOut, Plan, plan
+from upstreamer.prove.plan import LeftOut, Plan, imports, plan
 from upstreamer.prove.pull import Pull
 from upstreamer.prove.survey import Survey
 from upstreamer.upkeep.init import init
 from upstreamer.upstream import trees
 from upstreamer.validate.environments.discover import requirements_of
-from upstreamer.validate.runner import RunOptions
+from upstreamer.validate.runner import Recorder, RunOptions
 from upstreamer.validate.trials import Trials
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
@@ -56,7 +57,11 @@ def prove(
                 f"{series.settings.pin.label}; finding out what its tests show"
             )
             trials = Trials.begin(context, series, built, _for_survey(options), "survey")
-            planned = plan(Survey(trials), budget)
+            try:
+                planned = plan(Survey(trials), budget)
+            except NoEnvironmentError as error:
+                _record_failure(trials, error)
+                raise
             script, notes = _write_validations(context, name, built, planned)
             note([*planned.notes, *notes])
             return Proved(run(context, name, options), planned.left_out, script)
@@ -106,6 +111,18 @@ def _store(context: Context, name: str, source: Branch | Pull, fix: Fix) -> list
         built = trees.build(context, series)
         found = requirements_of(built.repository, built.tip)
         return [*notes, *worked_out.merge_requirements(workspace, series, found)]
+
+
+def _record_failure(trials: Trials, error: NoEnvironmentError) -> None:
+    """Store why nothing can run, for `status` and `report`. That takes a validation."""
+    context, name = trials.context, trials.series.name
+    with context.editing(name) as series:
+        if not series.settings.validation and (check := imports(series, trials.built)):
+            worked_out.merge_validations(context.workspace, series, [check], [])
+    series = load_series(context.workspace, name)
+    for validation in series.settings.validation[:1]:
+        recorder = Recorder(context, series, trials.built, validation, trials.options)
+        recorder.record_failure(recorder.begin(), copy(error))  # whose hint names one log already
 
 
 def _for_survey(options: RunOptions) -> RunOptions:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -72,9 +72,9 @@ class Survey:
         files = series_tests.changed_files(built.repository, built.base, built.tip)
         return [test for test in tests.values() if not deleted_tests.is_deleted(test.name, files)]
 
-    def before_side(self, validation: Validation) -> Side:
-        self.runs.append(run := self.trials.before_alone(validation))
-        return run.pairs[0].before
+    def both_sides(self, validation: Validation) -> Run:
+        self.runs.append(self.trials.pair(validation))
+        return self.runs[-1]
 
     def _changed_in(self, path: str, written: list[WrittenTest]) -> list[SortedTest]:
         """Under plain pytest first, and then in any way that the tests ask for."""
@@ -118,8 +118,7 @@ class Survey:
         proof = launch.validation("changed-tests", pytest=arguments)
         lent = series_tests.lent_by_default(built.repository, built.base, built.tip, proof)
         # As a guard, it has no control. The validation that is made from it will have one.
-        run = self.trials.pair(structs.replace(proof, role="guard", tests_from_patch=tuple(lent)))
-        self.runs.append(run)
+        run = self.both_sides(structs.replace(proof, role="guard", tests_from_patch=tuple(lent)))
         if run.skipped:
             return None
         pair = run.pairs[0]
@@ -149,7 +148,11 @@ class Survey:
             tests_from_patch=tuple(lent),
             timeout=seconds,
         )
-        side = self.before_side(validation)
+        # --timeout is for the validations, and must not lengthen the budget.
+        options = self.trials.options
+        options = replace(options, overrides=structs.replace(options.overrides, timeout=None))
+        self.runs.append(replace(self.trials, options=options).before_alone(validation))
+        side = self.runs[-1].pairs[0].before
         if problem := _problem(side):
             why = f"could not run: {problem}"
             return {path: SortedTest(path, None, launch, why) for path in paths}

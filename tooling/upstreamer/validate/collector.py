@@ -27,6 +27,7 @@ class Collector:
         self._accesses: list[dict[str, reports.Access]] = []
         self._failed_imports_before: set[str] = set()
         self._sides: dict[tuple[int, str], Side] = {}
+        self._ended_early = False
         self._running: reports.Starting | None = None
         self._unsettled: tuple[int, str] | None = None  # the last side, until the job outlives it
 
@@ -39,6 +40,8 @@ class Collector:
             self.why_not_forked = report.why
         elif isinstance(report, reports.Starting):
             self._running = report
+        elif isinstance(report, reports.EndedEarly):
+            self._ended_early = True
         elif isinstance(report, reports.Steady):
             self._unsettled = None
         elif isinstance(report, reports.SideReport):
@@ -82,7 +85,7 @@ class Collector:
     def is_whole(self) -> bool:
         pairs = range(len(self._staged.seeds))
         expected = {(pair, name) for pair in pairs for name in self._staged.trees}
-        return self._running is None and expected <= set(self._sides)
+        return self._running is None and (self._ended_early or expected <= set(self._sides))
 
     def _tree(self, name: str) -> str:
         return self._staged.trees[_side_behind(name)]
@@ -110,6 +113,11 @@ class Collector:
     def pairs(self, failure: Cause) -> list[Pair]:
         """Up to the first with a side that did not run, for which `failure` is the reason."""
         pairs, trees = [], self._staged.trees
+        if self._ended_early and (cause := self._sides[0, "before"].cause):
+            said = cause.message.partition("\n")[0]
+            failure = Cause(
+                "launch", (), f"it was not run, since the before side could not: {said}"
+            )
         for index, seed in enumerate(self._staged.seeds):
             before, after = (
                 self._sides.get((index, name))

@@ -134,6 +134,10 @@ class ForkAbandoned(Report, tag="cold"):
     why: str  # the current pair starts again, and no later rank is forked
 
 
+class EndedEarly(Report, tag="ended-early"):
+    """The first before side cannot count, so no other side was run."""
+
+
 class Steady(Report, tag="steady"):
     """The job has outlived its latest side by so long that its own end cannot have failed that."""
 

@@ -5,6 +5,7 @@ monitor    follows one launch, and decides when it is over
 output     keeps bounded logs, and searches them
 accesses   which files were read and written
 node       all that happens on one machine: warm parents, pipes, trees and signals
+early_end  says when the after side or the control need not run
 nodes      calls every node at once, the others over TCP
 agent      what a cluster's scheduler starts on each node; the first becomes the supervisor
 """

@@ -11,6 +11,7 @@ from ..shared.devices import DEVICES
 from ..shared.job import CONTROL, Job, Launch, SideJob
 from ..shared.reports import LaunchReport, RankProgress, Report, SideReport
 from . import accesses
+from .early_end import cannot_count, could_be_fixed
 from .monitor import CannotForkError, Monitor
 from .node import LaunchError, Node
 from .nodes import Link, Nodes
@@ -55,20 +56,29 @@ class Supervisor:
             return
         for pair in range(len(job.seeds)):
             try:
-                self._run_pair(pair)
+                goes_on = self._run_pair(pair)
             except CannotForkError as error:
                 nodes.call(Node.stop_forking)
                 self._report(reports.ForkAbandoned(str(error)))
-                self._run_pair(pair)
+                goes_on = self._run_pair(pair)
+            if not goes_on:
+                self._report(reports.EndedEarly())
+                return
 
-    def _run_pair(self, pair: int) -> None:
+    def _run_pair(self, pair: int) -> bool:
+        """Returns whether the run is worth going on with."""
         job = self._job
         # Between pairs, and only if every side imports it anyway, so that the sides start alike.
         modules = ["torch._dynamo"] if len(self._sides_with_dynamo) == len(job.sides) else []
         self._nodes.call(Node.warm_up, job.seeds[pair], modules)
-        sides = [self._run_side(side, side.name, pair) for side in job.sides]
+        first, *others = job.sides
+        sides = [self._run_side(first, first.name, pair)]
+        if others and pair == 0 and cannot_count(sides[0], job):
+            return False
+        sides += [self._run_side(side, side.name, pair) for side in others]
         if job.control and could_be_fixed(*sides):
-            self._run_side(job.sides[0], CONTROL, pair)
+            self._run_side(first, CONTROL, pair)
+        return True
 
     def _run_side(self, side: SideJob, name: str, pair: int) -> SideReport:
         nodes, report = self._nodes, SideReport(pair, name, [])
@@ -112,14 +122,3 @@ class Supervisor:
         if time.monotonic() - self._shown_at > _PROGRESS_SECONDS:
             self._shown_at = time.monotonic()
             self._report(reports.Progress(ranks))
-
-
-def could_be_fixed(before: SideReport, after: SideReport) -> bool:
-    """Whether a control could change the verdict. In doubt it could: the command decides."""
-
-    def exited_badly(side: SideReport) -> bool:
-        return any(rank.exit_code != 0 for launch in side.launches for rank in launch.ranks)
-
-    failed_a_test = any(event.error for event in before.of(events.CaseOutcome))
-    crashed = [*before.of(events.Raised), *before.of(events.ChildFailed)]
-    return bool(exited_badly(before) or failed_a_test or crashed) and not exited_badly(after)

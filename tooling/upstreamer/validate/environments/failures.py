@@ -39,8 +39,13 @@ def with_unmet_imports(
 
     The sides then do not count, unless something passed, or that failure was the declared one.
     """
-    after = run.pairs[-1].after if run.pairs else None
-    if after is None or after.cause is None:
+    if not run.pairs:
+        return run
+    before, after = run.pairs[-1].before, run.pairs[-1].after
+    # A proof's before side alone may fail on an import because that is the bug.
+    if not after.ranks and (after.status == "error" or validation.role == "guard"):
+        after = before
+    if after.cause is None:
         return run
     errors = "\n".join(cause.message for cause in _causes(after))
     printed = (logs / rank.log.name for rank in after.ranks[:8] if rank.log)
