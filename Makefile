@@ -11,7 +11,7 @@ GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/wo
 	tests/rebase --ignore tests/rebase/test_needed.py
 
 .PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples
-.PHONY: docs snapshots lint format setup benchmark-environments
+.PHONY: docs snapshots lint format setup benchmark-environments benchmark-prove
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
 run: $(READY)
@@ -47,6 +47,9 @@ benchmark-environments: $(READY)
 
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)
+
+benchmark-prove: $(READY)
+	$(BIN)/python benchmarks/prove.py $(CLONE) $(LIST) $(OPTIONS)
 
 benchmark-rebase: $(READY)
 	$(BIN)/python benchmarks/rebase_check.py $(OPTIONS)
