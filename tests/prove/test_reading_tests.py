@@ -5,9 +5,11 @@ import re
 
 import pytest
 
-from upstreamer.prove import launches
+from upstreamer.evidence.run import Case
+from upstreamer.prove import launches, naming
 from upstreamer.prove.changed_tests import changed_tests, written_tests
 from upstreamer.prove.patterns import pattern_for
+from upstreamer.prove.sorting import SortedTest
 from upstreamer.prove.store import import_path
 
 TESTS = """
@@ -105,3 +107,21 @@ def test_fails_with_finds_the_failure_again_and_no_other(first, again):
 )
 def test_the_import_path_follows_the_layout(tree, roots):
     assert import_path(tree, tree[:1]) == roots
+
+
+@pytest.mark.parametrize(
+    ("other", "outcome", "names", "args"),
+    [
+        ("T::test_gpu", "skipped", ["t.py"], ()),
+        ("U::test_late", "not-run", ["t.py::T"], ()),
+        ("T::test_broken[1]", "failed", ["t.py"], ("-k", "not (test_broken)")),
+        ("T::test_a", "failed", ["t.py::T::test_ab", "t.py::T::test_b", "t.py::T::test_c"], ()),
+    ],
+)
+def test_a_guard_names_its_tests_briefly_and_takes_in_no_other(other, outcome, names, args):
+    def ran(name, role, outcome):
+        return SortedTest(f"t.py::{name}", role, launches.Launch(), before=Case(name, outcome))
+
+    chosen = [ran(f"T::test_{name}", "guard", "passed") for name in ("ab", "b[1]", "b[2]", "c")]
+    choice = naming.choose(chosen, [*chosen, ran(other, None, outcome)], ["t.py"])
+    assert (choice.names, choice.args) == (names, args)

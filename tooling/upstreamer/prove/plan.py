@@ -1,13 +1,13 @@
 """Turns what the survey finds into validations."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from upstreamer.evidence.wording import counted
-from upstreamer.prove import related_tests
+from upstreamer.prove import naming, related_tests
 from upstreamer.prove.launches import Launch
 from upstreamer.prove.patterns import pattern_for
 from upstreamer.prove.sorting import SortedTest
@@ -52,30 +52,25 @@ def plan(survey: Survey, budget: float) -> Plan:
     guards_a_changed_test = any(test.role == "guard" for test in changed)
     lent = [path for path in survey.changed_test_files if path not in survey.new_files]
     lent = lent if guards_a_changed_test else []
-    known = {test.name for test in changed}
-    surveyed = survey.existing(lent, budget)
+    surveyed, known = survey.existing(lent, budget), {test.name for test in changed}
     existing = [test for test in surveyed if test.name not in known]
 
-    whole_files = {test.file for test in surveyed}
-    groups: dict[tuple[Role, Launch], list[SortedTest]] = defaultdict(list)
-    for test in (every := [*changed, *existing]):
-        if test.role:
-            shared = replace(test.launch, ranks=1) if test.launch.once else test.launch
-            groups[test.role, shared].append(test)
+    every, whole_files = [*changed, *existing], {test.file for test in surveyed}
     planned = []
-    for (role, launch), tests in sorted(groups.items(), key=_order):
-        names = _shortest_names(tests, every, whole_files if role == "guard" else ())
-        planned.append(_planned(survey, role, launch, tests, names, lent))
-
-    if survey.blocked and not any(role == "proof" for role, _ in groups):
-        path, *choice = next(iter(survey.blocked.values()))
-        blocked = Launch().validation("proof", pytest=(path,), args=tuple(choice))
+    for (role, launch), tests in _grouped(every):
+        choice = naming.choose(tests, every, whole_files if role == "guard" else ())
+        planned.append(_planned(survey, role, launch, tests, choice, lent))
+    if survey.blocked and all(test.role != "proof" for test in changed):
+        path, *args = next(iter(survey.blocked.values()))
+        blocked = Launch().validation("proof", pytest=(path,), args=tuple(args))
         planned.insert(0, Planned(blocked, (_BLOCKED, _ONCE)))
     if all(each.validation.device != "cpu" for each in planned):
         planned += _import_check(survey)
 
-    unreached = [test for test in existing if test.before and test.before.outcome == "not-run"]
-    listed = [test for test in existing if not test.is_skipped and test not in unreached]
+    unreached = [test for test in existing if test.before and not test.has_run]
+    listed = [
+        test for test in existing if not test.is_skipped and (test.has_run or not test.before)
+    ]
     left_out = [
         LeftOut(test.name, survey.public(test.why)) for test in [*changed, *listed] if not test.role
     ]
@@ -85,6 +80,16 @@ def plan(survey: Survey, budget: float) -> Plan:
         count = counted(len(unreached), "existing test") if unreached else "the existing tests"
         notes.append(f"the guard leaves out {count} that did not fit in --budget {budget:g}")
     return Plan(planned, left_out, notes)
+
+
+def _grouped(tests: list[SortedTest]) -> list[tuple[tuple[Role, Launch], list[SortedTest]]]:
+    """Tests that start their own ranks can share a validation, whatever their number."""
+    groups: dict[tuple[Role, Launch], list[SortedTest]] = defaultdict(list)
+    for test in tests:
+        if test.role:
+            shared = replace(test.launch, ranks=1) if test.launch.once else test.launch
+            groups[test.role, shared].append(test)
+    return sorted(groups.items(), key=_order)
 
 
 def _order(group: tuple[tuple[Role, Launch], object]) -> tuple[bool, int]:
@@ -97,45 +102,22 @@ def _planned(
     role: Role,
     launch: Launch,
     tests: list[SortedTest],
-    names: list[str],
+    choice: naming.Choice,
     lent: Sequence[str],
 ) -> Planned:
     made = (case.world_size or 1 for test in tests for case in (test.before, test.after) if case)
     launch = replace(launch, ranks=max([*made, *(test.launch.ranks for test in tests)]))
     words = [role] if launch.device == "cpu" else [launch.device, *[role] * (role != "proof")]
     name = "-".join(words if launch.once else [*words, f"{launch.ranks}-ranks"])
-    validation = launch.validation(name, role=role, pytest=tuple(names))
+    validation = launch.validation(name, role=role, pytest=tuple(choice.names), args=choice.args)
     if role == "guard":
         validation = structs.replace(validation, tests_from_patch=tuple(lent))
     elif role == "proof":
         failures = (test.failure.message for test in tests if test.failure)
         validation = structs.replace(validation, fails_with=pattern_for(failures, survey.public))
-    has_run = any(test.last for test in tests)
+    has_run = any(test.has_run for test in tests)
     purpose = _PURPOSES[role] if has_run else _NOT_SORTED
     return Planned(validation, (purpose, _ONCE if launch.once else _ON_EACH_RANK))
-
-
-def _shortest_names(
-    chosen: list[SortedTest], every: Iterable[SortedTest], whole_files: Collection[str]
-) -> list[str]:
-    """A function's, class's or file's name in place of its tests', if it takes in no other test.
-
-    Only in `whole_files` are all tests known. A test that is skipped does no harm.
-    """
-    names = {test.name for test in chosen}
-    others = [test for test in every if test.name not in names and not test.is_skipped]
-    taken = {holder for test in others for holder in _holders(test.name)}
-    shortest = []
-    for test in chosen:
-        holders = _holders(test.name) if test.file in whole_files else _holders(test.name)[-2:]
-        shortest.append(next((holder for holder in holders if holder not in taken), test.name))
-    return list(dict.fromkeys(shortest))
-
-
-def _holders(name: str) -> list[str]:
-    """The file, the classes, the function, and the test with its parameters."""
-    parts = name.partition("[")[0].split("::")
-    return [*("::".join(parts[: count + 1]) for count in range(len(parts))), name]
 
 
 def _import_check(survey: Survey) -> list[Planned]:

@@ -27,6 +27,10 @@ class SortedTest:
         return self.after or self.before
 
     @property
+    def has_run(self) -> bool:
+        return self.last is not None and self.last.outcome != "not-run"
+
+    @property
     def is_skipped(self) -> bool:
         return self.last is not None and self.last.outcome == "skipped"
 

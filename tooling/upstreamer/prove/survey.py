@@ -78,7 +78,8 @@ class Survey:
 
     def _changed_in(self, path: str, written: list[WrittenTest]) -> list[SortedTest]:
         """Under plain pytest first, and then in any way that the tests ask for."""
-        chosen = " or ".join(dict.fromkeys(f"({test.keywords})" for test in written))
+        # In pytest's expressions, `and` binds more tightly than `or`.
+        chosen = " or ".join(dict.fromkeys(test.keywords for test in written))
         arguments = (path, "-k", chosen) if chosen else (path,)
         tests = self._on_both_sides(arguments, Launch()) or {}
         expects_a_launcher = launches.expects_a_launcher(self._source(path))

@@ -45,7 +45,7 @@ def _requirements_files(files: TreeFiles) -> dict[str, list[str]]:
             path = posixpath.normpath(f"{folder}/{name}")
             words = re.split(r"[-_/.]", path.removesuffix(".txt").lower())
             if path.endswith(".txt") and "requirements" in words:
-                purpose = "-".join(word for word in words if word != "requirements")
+                purpose = "-".join(word for word in words if word not in ("", "requirements"))
                 by_purpose.setdefault(purpose, []).append(path)
     return by_purpose
 
