@@ -41,7 +41,7 @@ def test_a_check_says_whether_the_fix_is_still_needed_and_changes_nothing(ws, up
         outcome,
         code,
     )
-    assert ("No module named 'gone'" in checked.row["reason"]) == (finding == "unknown")
+    assert ("lacks the module gone" in checked.row["reason"]) == (finding == "unknown")
     assert ws.stored() == stored
     status = ws.ok("status")
     assert (status.row["last_check"]["finding"], status.validation["verdict"]) == (finding, None)

@@ -37,7 +37,8 @@ def with_unmet_imports(
 ) -> Run:
     """If the patched code failed to import another package, name every such import.
 
-    The sides then do not count, unless something passed, or that failure was the declared one.
+    The sides then do not count, unless something passed, the unpatched code failed in another way,
+    or that failure was the declared one.
     """
     if not run.pairs:
         return run
@@ -47,25 +48,28 @@ def with_unmet_imports(
         after = before
     if after.cause is None:
         return run
-    errors = "\n".join(cause.message for cause in _causes(after))
-    printed = (logs / rank.log.name for rank in after.ranks[:8] if rank.log)
-    output = "\n".join([errors, *(path.read_text(errors="replace") for path in printed)])
-    if not _DURING_IMPORT.search(output):
+    if not _DURING_IMPORT.search(_output(after, logs)):
         return run
     roots = _roots(job)
     failures = [*unmet_imports(python, _programs(job), roots, job.env).failures]
     failures += [  # such as those inside a function
         FailedImport(f"import {found[1]}", found[0], found[1])
-        for found in _NO_MODULE.finditer(errors)
+        for found in _NO_MODULE.finditer(_errors(after))
         if not is_own(found[1], roots)
     ]
+
+    def met_one(side: Side) -> bool:
+        output = _output(side, logs)
+        return any(failure.error in output for failure in failures)
+
     # A script may put stand-ins in place of modules, so the ranks must have met one of these.
-    if not any(failure.error in output for failure in failures):
+    if not met_one(after):
         return run
     unmet = Unmet(failures)
     message = unmet.explain(requirements)
     declared = validation.fails_with and expected_failure.as_declared(validation, after)
-    if declared or any(map(_passed_any, run.sides)):
+    only_with_patches = before.status == "failed" and not met_one(before)
+    if declared or only_with_patches or any(map(_passed_any, run.sides)):
         return replace(run, notes=(*run.notes, f"in its environment, {' '.join(message.split())}"))
 
     def excused(side: Side) -> Side:
@@ -82,8 +86,14 @@ def _at_fault(side: Side, message: str, log: str, logs: Path) -> Side:
     return replace(side, status="error", cause=cause, log=Hashed(LOG, files.sha256_of(logs / LOG)))
 
 
-def _causes(side: Side) -> list[Cause]:
-    return list(filter(None, [side.cause, *(case.cause for case in side.tests)]))
+def _errors(side: Side) -> str:
+    causes = filter(None, [side.cause, *(case.cause for case in side.tests)])
+    return "\n".join(cause.message for cause in causes)
+
+
+def _output(side: Side, logs: Path) -> str:
+    printed = (logs / rank.log.name for rank in side.ranks[:8] if rank.log)
+    return "\n".join([_errors(side), *(path.read_text(errors="replace") for path in printed)])
 
 
 def _passed_any(side: Side) -> bool:
