@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import FIXED, cache_entries, replace, stand_in, write
+from support.cluster import add_profile
 from upstreamer.upstream import pip
 from upstreamer.validate.environments import interpreters, layers
 from upstreamer.validate.environments.imports import unmet_imports
@@ -229,3 +230,12 @@ def test_without_torch_of_its_own_it_takes_the_python_on_path_and_installs_no_to
     assert with_torch in said[0]
     assert interpreters.choose(sys.executable, Needs(), print).torch is None
     assert interpreters.choose(None, Needs(torch="2"), print).torch is None
+
+
+def test_a_failed_installation_for_a_cluster_is_kept_too(ws, tmp_path, monkeypatch):
+    for name in ("scontrol", "sinfo"):  # nothing is submitted
+        stand_in(monkeypatch, tmp_path, name, "")
+    add_profile(ws, ranks_per_node=2)
+    ws.add_validation(requirements=["absent"])
+    assert "absent" in ws.fails(4, "validate", "--on", "two")
+    assert "the environment cannot run" in ws.ok("status").validation["reason"]
