@@ -142,6 +142,8 @@ def main() -> None:
             python = set_up(root, validations, options.requirement or ["."])
         else:
             make_toy(root / "clone")
+            # Our own pytest plugins would slow both ways, and so hide what `try` adds.
+            os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
             validations.append(
                 {"name": "torchrun", "ranks": RANKS, "script": "validation/ranks.py"}
             )
