@@ -117,3 +117,10 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(clone, steps, more, said):
 def test_a_folder_that_is_no_clone_is_named(empty, tmp_path):
     assert "not in a git repository" in empty.fails(2, "prove", "toy/fix", "--from", tmp_path)
     assert "is not a folder" in empty.fails(2, "prove", "toy/fix", "--from", tmp_path / "none")
+
+
+def test_a_new_workspace_goes_where_the_user_says_unless_that_is_the_clone(clone, tmp_path):
+    git(tmp_path, "init", "-q", "fixes")
+    assert prove(Workspace(tmp_path / "fixes"), clone).row["workspace"] == str(tmp_path / "fixes")
+    beside = clone.path.parent / "upstreamer-workspace"
+    assert prove(Workspace(clone.path / "toy"), clone).row["workspace"] == str(beside)

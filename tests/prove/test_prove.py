@@ -98,7 +98,9 @@ def test_one_command_sorts_the_tests_and_proves_the_fix(clone, origin, tmp_path)
     }
     assert "#   tests/test_toy.py::test_never fails on both sides" in ws.toml.read_text()
     assert not any(str(tmp_path).encode() in data for data in snapshot(ws.series).values())
-    assert "wrong mean" in Path(outcome.row["description"]).read_text()
+    description = Path(outcome.row["description"]).read_text()
+    assert "wrong mean" in description
+    assert "`test_never` too, which did not pass here" in description
     assert Workspace(clone.path).ok("status").row["result"] == "proven"
 
 
@@ -245,3 +247,11 @@ def test_requirements_come_from_the_pin_and_a_failed_installation_shows_in_statu
     replace(empty.toml, '["requirements.txt"]', '["requirements.txt", "nowhere"]')
     assert "nowhere" in empty.fails(4, "prove", "toy/fix", "--from", clone.path)
     assert "the environment cannot run" in empty.run("status").validation["reason"]
+
+
+def test_new_tests_alone_are_a_guard_and_never_a_proof(empty, clone):
+    passes = "def test_zero(): assert toy.mean(0, 2) == 0\n"
+    clone.commit({"tests/test_toy.py": OLD_TESTS + passes, "test_new.py": "import toy\n" + passes})
+    outcome = prove(empty, clone)
+    assert (outcome.row["result"], outcome.verdicts) == ("unproven", {"guard": "holds"})
+    assert outcome.validation["test_summary"] == "all 3 passed before, all 3 pass after"

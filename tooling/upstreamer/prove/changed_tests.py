@@ -72,6 +72,15 @@ def written_tests(module: ast.Module) -> Iterator[WrittenTest]:
                 yield WrittenTest(node.name, "", used_by([*heading, *body], members), False)
 
 
+def code_of(name: str, written: Iterable[WrittenTest]) -> tuple[ast.AST, ...]:
+    """Of the test that pytest calls `file::Class::test[1]`, with any suffixes that it has added."""
+    owner, _, function = name.partition("[")[0].partition("::")[2].rpartition("::")
+    fitting = [test for test in written if function.startswith(test.name)]
+    # An inherited test is written in another class than the one that pytest names.
+    fitting.sort(key=lambda test: (len(test.name), owner.startswith(test.owner), len(test.owner)))
+    return fitting[-1].code if fitting else ()
+
+
 def _fingerprint(test: WrittenTest) -> tuple[str, str, frozenset[str]]:
     return test.owner, test.name, frozenset(map(ast.dump, test.code))
 

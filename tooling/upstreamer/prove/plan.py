@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from upstreamer.evidence.cases import PASSES
 from upstreamer.evidence.wording import counted
 from upstreamer.prove import naming, related_tests
 from upstreamer.prove.launches import Launch
@@ -59,13 +60,14 @@ def plan(survey: Survey, budget: float) -> Plan:
     planned = []
     for (role, launch), tests in _grouped(every):
         choice = naming.choose(tests, every, whole_files if role == "guard" else ())
-        planned.append(_planned(survey, role, launch, tests, choice, lent))
+        planned.append(_planned(survey, role, launch, tests, choice, lent, budget))
     if survey.blocked and all(test.role != "proof" for test in changed):
         path, *args = next(iter(survey.blocked.values()))
         blocked = Launch().validation("proof", pytest=(path,), args=tuple(args))
         planned.insert(0, Planned(blocked, (_BLOCKED, _ONCE)))
     if all(each.validation.device != "cpu" for each in planned):
         planned += _import_check(survey)
+    planned[:1] = [_disclosing(survey, first, changed) for first in planned[:1]]
 
     unreached = [test for test in existing if test.before and not test.has_run]
     listed = [
@@ -80,6 +82,22 @@ def plan(survey: Survey, budget: float) -> Plan:
         count = counted(len(unreached), "existing test") if unreached else "the existing tests"
         notes.append(f"the guard leaves out {count} that did not fit in --budget {budget:g}")
     return Plan(planned, left_out, notes)
+
+
+def _disclosing(survey: Survey, first: Planned, changed: list[SortedTest]) -> Planned:
+    """A reviewer must hear of a test that comes with the fix, and does not pass with it."""
+    failing = [
+        test
+        for test in changed
+        if not test.role and not (test.after and test.after.outcome in PASSES)
+        if test.name not in (first.validation.pytest or ())
+    ]
+    if not failing:
+        return first
+    names = ", ".join(f"`{test.name.removeprefix(test.file + '::')}`" for test in failing[:3])
+    more = f" and {len(failing) - 3} more" if failing[3:] else ""
+    shows = f"This change adds or edits {names}{more} too, which did not pass here."
+    return replace(first, validation=structs.replace(first.validation, shows=survey.public(shows)))
 
 
 def _grouped(tests: list[SortedTest]) -> list[tuple[tuple[Role, Launch], list[SortedTest]]]:
@@ -104,6 +122,7 @@ def _planned(
     tests: list[SortedTest],
     choice: naming.Choice,
     lent: Sequence[str],
+    budget: float,
 ) -> Planned:
     made = (case.world_size or 1 for test in tests for case in (test.before, test.after) if case)
     launch = replace(launch, ranks=max([*made, *(test.launch.ranks for test in tests)]))
@@ -111,7 +130,8 @@ def _planned(
     name = "-".join(words if launch.once else [*words, f"{launch.ranks}-ranks"])
     validation = launch.validation(name, role=role, pytest=tuple(choice.names), args=choice.args)
     if role == "guard":
-        validation = structs.replace(validation, tests_from_patch=tuple(lent))
+        timeout = max(validation.timeout, min(3 * budget, 1e9))
+        validation = structs.replace(validation, tests_from_patch=tuple(lent), timeout=timeout)
     elif role == "proof":
         failures = (test.failure.message for test in tests if test.failure)
         validation = structs.replace(validation, fails_with=pattern_for(failures, survey.public))

@@ -13,7 +13,7 @@ from upstreamer.evidence.run import LIMITS, Case, Run, Side
 from upstreamer.harness.shared.job import SUBTEST
 from upstreamer.patches import deleted_tests, file_kinds
 from upstreamer.prove import launches, related_tests
-from upstreamer.prove.changed_tests import WrittenTest, changed_tests
+from upstreamer.prove.changed_tests import WrittenTest, changed_tests, code_of
 from upstreamer.prove.launches import Launch
 from upstreamer.prove.sorting import SortedTest, sort_changed, sort_existing
 from upstreamer.redaction.redactor import redactor_for
@@ -203,12 +203,7 @@ def _may_need_peers(test: SortedTest) -> bool:
 
 def _gpus_wanted(test: SortedTest, written: Iterable[WrittenTest]) -> int:
     """0 unless it is left out for want of one."""
-    *owners, function = ["", *test.name.partition("[")[0].split("::")[1:]]
-    fitting = [own for own in written if function.startswith(own.name)]
-    fitting = [
-        own for own in fitting if owners[-1:] and owners[-1].startswith(own.owner)
-    ] or fitting
-    code = max(fitting, key=lambda own: len(own.owner + own.name)).code if fitting else ()
+    code = code_of(test.name, written)
     if test.role or not launches.lacks_a_gpu(test.message, test.is_skipped, code):
         return 0
     return launches.gpus_wanted(test.message, code)

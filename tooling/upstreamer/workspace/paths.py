@@ -59,7 +59,7 @@ class Workspace:
     @classmethod
     def to_make(cls, start: Path, clone: Path | None) -> "Workspace":
         """Where `prove` puts a new one: in a folder that -C names, but never in a clone."""
-        if start != Path() and not clone_root(start):
+        if start != Path() and not (clone and clone_root(start) == clone_root(clone)):
             return cls(start)
         if clone is None and not clone_root(start):
             return cls(start / _BESIDE_CLONE)
