@@ -28,12 +28,13 @@ def install(needs: Needs, validation: Validation, run: Run) -> Install:
     release, versions = _torch_release(needs, run), run.versions
     if needs.environment == "as-is":
         return Install(release, [])
-    torch = "torch" if "torch" in versions else needs.torch_requirement
+    has_run = "torch" in versions
+    torch = "torch" if has_run else needs.torch_requirement
     torch = f"torch=={release}" if release else torch
     packages = [_with_version(text, versions) for text in run.requirements or needs.packages]
-    if not run.requirements:
+    if not has_run:
         packages += [word for file in needs.references.values() for word in _as_arguments(file)]
-    elif run.validation != validation.name:
+    elif run.requirements and run.validation != validation.name:
         packages = [_build_for(validation, text) for text in packages]
     lacks_pytest = not any(re.match(r"pytest(?![\w.-])", text) for text in packages)
     pytest = [_with_version("pytest", versions)] if validation.program == "pytest" else []

@@ -110,6 +110,7 @@ class ValidationFacts:
     figures: Sequence[Measured]
     spans_nodes: bool
     control: str  # how the before side did when it ran again, if it did
+    test_files: list[str]  # those that its `pytest` names
     lent_tests: list[str]
     deleted_tests: list[str]
     deselected: list[str]  # the tests that its arguments leave out by name
@@ -179,6 +180,7 @@ def gather(
         figures=[_figure(figure, redact) for figure in judgement.figures],
         spans_nodes=any(run.nodes > 1 for run in runs),
         control=_summary(judgement.control) if judgement.control else "",
+        test_files=sorted({word.partition("::")[0] for word in _named_tests(validation)}),
         lent_tests=judgement.lent_tests,
         deleted_tests=[redact(name)[:_NAME_LIMIT] for name in judgement.deleted_tests],
         deselected=[
@@ -199,8 +201,7 @@ def _label(judgement: Judgement, redact: Redact) -> str:
     every = [test for test in judgement.tests if not test.stands_in]
     ran = [test for test in every if test.after and test.after.outcome != "skipped"]
     tests = [test.name for test in ran or every]
-    named = [word for word in validation.pytest if re.fullmatch(r"[^-].*\.py(::.+)?", word)]
-    named = [word for word in named if word not in _deselected(validation)]
+    named = _named_tests(validation)
     if not tests and all("::" in word for word in named):
         tests = named
     if len(tests) == 1:
@@ -210,6 +211,13 @@ def _label(judgement: Judgement, redact: Redact) -> str:
     if not 0 < len(files) <= 2:
         return f"{which} in {len(files)} files" if files else which
     return f"{which} in {' and '.join(code(redact(posixpath.basename(file))) for file in files)}"
+
+
+def _named_tests(validation: Validation) -> list[str]:
+    """The files and tests among pytest's arguments."""
+    named = (word for word in validation.pytest or () if re.fullmatch(r"[^-].*\.py(::.+)?", word))
+    deselected = set(_deselected(validation))
+    return [word for word in named if word not in deselected]
 
 
 def _deselected(validation: Validation) -> list[str]:

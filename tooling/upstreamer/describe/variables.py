@@ -42,6 +42,7 @@ class TemplateVariables:
     series: StoredSeries
     result: Result
     headline: str  # the result, with the proofs that it lacks
+    changed: Sequence[str]  # the changed files; tests only if nothing else is changed
     untested: Sequence[str]  # changed source files that no validation built or loaded
     validations: Sequence[facts.ValidationFacts]
     sources: dict[str, str]  # the text of the scripts that are quoted, by path
@@ -82,6 +83,7 @@ def gather(
     prose = markdown.split_title(prose)[1]
     is_own_prose = bool(markdown.COMMENT.sub("", prose).strip())
     commits = commit_prose.from_commits([] if is_own_prose else list(series.patches.values()))
+    changed = sorted({path for patch in series.patches.values() for path in patch.diff.paths})
     return TemplateVariables(
         title=redactor.written(conventions.titled(title, len(below) + 1, len(stack))),
         prose=markdown.with_code_closed(prose) if is_own_prose else commits.text,
@@ -91,6 +93,7 @@ def gather(
         series=series,
         result=result_of(judgements),
         headline=headline(judgements),
+        changed=[path for path in changed if not file_kinds.is_test(path)] or changed,
         untested=_untested(series, judgements),
         validations=_with_distinct_labels(validations),
         sources=cleaned,
