@@ -160,6 +160,29 @@ def test_a_fix_that_breaks_an_existing_test_fails(empty, clone):
     assert (outcome.code, outcome.verdicts) == (1, {"proof": "fixed", "guard": "regressed"})
 
 
+FAILS_ON_SOME_RUNS = """
+def test_racy():
+    with open({counter!r}, "a") as counter:
+        counter.write("x")
+        assert counter.tell() not in {runs}, "bad luck"
+"""
+
+
+# The survey is run 1, the guard's sides are runs 2 and 3, and runs 4 to 8 repeat it at the pin.
+@pytest.mark.parametrize(
+    ("runs", "verdict"), [([2], "holds"), ([3, 6], "holds"), ([3, 4, 5, 6, 7, 8], "regressed")]
+)
+def test_a_guard_loses_a_test_only_if_it_fails_at_random_at_the_pin(empty, tmp_path, runs, verdict):
+    racy = FAILS_ON_SOME_RUNS.format(counter=str(tmp_path / "counter"), runs=runs)
+    files = {"toy/__init__.py": BROKEN, "tests/test_toy.py": OLD_TESTS + racy}
+    clone = Clone(Upstream(tmp_path / "origin", files), tmp_path / "toy")
+    clone.commit({"toy/__init__.py": FIXED}, "Divide")
+    outcome = prove(empty, clone)
+    assert outcome.verdicts == {"guard": verdict}
+    listed = "test_racy fails at random at the pin: AssertionError: bad luck"
+    assert (listed in empty.toml.read_text()) == (verdict == "holds")
+
+
 SPAWNS = """
 import torch.distributed as dist, torch.multiprocessing, toy
 

@@ -35,7 +35,7 @@ _MOST_SHOWN = 10
 @click.option(
     "--budget",
     metavar="SECONDS",
-    type=click.FloatRange(0, 1e9),
+    type=click.FloatRange(0, 1e6),
     default=60,
     help="How long the existing tests of the changed modules may take on one side. Default: 60.",
 )

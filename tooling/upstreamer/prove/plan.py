@@ -12,7 +12,7 @@ from upstreamer.prove import naming, related_tests
 from upstreamer.prove.launches import Launch
 from upstreamer.prove.patterns import pattern_for
 from upstreamer.prove.sorting import SortedTest
-from upstreamer.prove.survey import Survey
+from upstreamer.prove.survey import Findings, Survey
 from upstreamer.upstream.trees import SeriesCommits
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.settings import Role, Validation
@@ -47,16 +47,12 @@ class Plan:
     notes: list[str]
 
 
-def plan(survey: Survey, budget: float) -> Plan:
-    changed = survey.changed()
-    # A guard runs each side's own tests, but the before side has none of the new ones.
-    guards_a_changed_test = any(test.role == "guard" for test in changed)
-    lent = [path for path in survey.changed_test_files if path not in survey.new_files]
-    lent = lent if guards_a_changed_test else []
-    surveyed, known = survey.existing(lent, budget), {test.name for test in changed}
-    existing = [test for test in surveyed if test.name not in known]
+def plan(survey: Survey, findings: Findings, budget: float) -> Plan:
+    changed, lent = findings.changed, findings.lent
+    known = {test.name for test in changed}
+    existing = [test for test in findings.existing if test.name not in known]
 
-    every, whole_files = [*changed, *existing], {test.file for test in surveyed}
+    every, whole_files = [*changed, *existing], {test.file for test in findings.existing}
     planned = []
     for (role, launch), tests in _grouped(every):
         choice = naming.choose(tests, every, whole_files if role == "guard" else ())
@@ -130,7 +126,7 @@ def _planned(
     name = "-".join(words if launch.once else [*words, f"{launch.ranks}-ranks"])
     validation = launch.validation(name, role=role, pytest=tuple(choice.names), args=choice.args)
     if role == "guard":
-        timeout = max(validation.timeout, min(3 * budget, 1e9))
+        timeout = max(validation.timeout, 3 * budget)
         validation = structs.replace(validation, tests_from_patch=tuple(lent), timeout=timeout)
     elif role == "proof":
         failures = (test.failure.message for test in tests if test.failure)

@@ -12,8 +12,9 @@ from upstreamer.describe.run import Ran, run
 from upstreamer.editing import transaction
 from upstreamer.editing.add import add
 from upstreamer.editing.new import new
+from upstreamer.evidence.run import Case
 from upstreamer.evidence.wording import counted
-from upstreamer.prove import related_tests, starter, store, worked_out
+from upstreamer.prove import flaky, related_tests, starter, store, worked_out
 from upstreamer.prove.branch import Branch, Fix
 from upstreamer.prove.plan import LeftOut, Plan, imports, plan
 from upstreamer.prove.pull import Pull
@@ -57,14 +58,34 @@ def prove(
                 f"{series.settings.pin.label}; finding out what its tests show"
             )
             trials = Trials.begin(context, series, built, _for_survey(options), "survey")
+            survey = Survey(trials)
             try:
-                planned = plan(Survey(trials), budget)
+                findings = survey.findings(budget)
+                planned = plan(survey, findings, budget)
             except NoEnvironmentError as error:
                 _record_failure(trials, error)
                 raise
-            script, notes = _write_validations(context, name, built, planned)
-            note([*planned.notes, *notes])
-            return Proved(run(context, name, options), planned.left_out, script)
+            while True:  # each round but the last takes a test out of a guard
+                script, notes = _write_validations(context, name, built, planned)
+                note([*planned.notes, *notes])
+                ran = run(context, name, options)
+                steady = findings.without(_flaky_failures(trials, planned, ran))
+                if steady == findings:
+                    return Proved(ran, planned.left_out, script)
+                findings, planned = steady, plan(survey, steady, budget)
+                context.say(f"{name}: running again, without tests that fail at random at the pin")
+
+
+def _flaky_failures(trials: Trials, planned: Plan, ran: Ran) -> list[Case]:
+    """Only of guards whose tests `prove` chose. Those that the user chose stay as they are."""
+    chosen = {each.validation.name: each.validation.pytest for each in planned.validations}
+    return [
+        failure
+        for judgement in ran.validated.judgements
+        if (guard := judgement.validation).role == "guard" and guard.pytest
+        if guard.pytest == chosen.get(guard.name)
+        for failure in flaky.failures_at_pin(trials, judgement)
+    ]
 
 
 def _read(context: Context, name: str, source: Branch | Pull) -> Fix:

@@ -1,6 +1,6 @@
 """What a test is good for, by what it did without the patches and with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from upstreamer.evidence.cases import PASSES
 from upstreamer.evidence.run import Case, Cause
@@ -73,6 +73,14 @@ def sort_existing(at_pin: Case) -> tuple[Role | None, str]:
     if at_pin.outcome in PASSES:
         return "guard", ""
     return None, _why_not_passed(at_pin, "at the pin")
+
+
+def as_flaky(test: SortedTest, failure: Case | None) -> SortedTest:
+    """A guard's test is left out once it has also been seen to fail at the pin."""
+    if failure is None or test.role != "guard":
+        return test
+    why = _why_not_passed(failure, "at random at the pin")
+    return replace(test, role=None, why=why, before=failure)
 
 
 def _why_not_passed(case: Case | None, where: str) -> str:

@@ -15,13 +15,29 @@ from upstreamer.patches import deleted_tests, file_kinds
 from upstreamer.prove import launches, related_tests
 from upstreamer.prove.changed_tests import WrittenTest, changed_tests, code_of
 from upstreamer.prove.launches import Launch
-from upstreamer.prove.sorting import SortedTest, sort_changed, sort_existing
+from upstreamer.prove.sorting import SortedTest, as_flaky, sort_changed, sort_existing
 from upstreamer.redaction.redactor import redactor_for
 from upstreamer.upstream import series_tests
 from upstreamer.validate.trials import Trials
 from upstreamer.workspace.settings import Validation
 
 _BETTER_FIRST = ("proof", "new", "guard", None)
+
+
+@dataclass(frozen=True)
+class Findings:
+    changed: list[SortedTest]
+    existing: list[SortedTest]
+    lent: list[str]  # the test files that a guard's before side takes from the patches
+
+    def without(self, failures: Iterable[Case]) -> "Findings":
+        """With the guard's tests left out that have since failed at the pin."""
+        by_name = {case.name: case for case in failures}
+
+        def sorted_again(tests: list[SortedTest]) -> list[SortedTest]:
+            return [as_flaky(test, by_name.get(test.name)) for test in tests]
+
+        return Findings(sorted_again(self.changed), sorted_again(self.existing), self.lent)
 
 
 @dataclass
@@ -45,7 +61,15 @@ class Survey:
         """A message without this machine's paths and names, as series.toml may hold it."""
         return redactor_for(self.trials.context, self.trials.series, self.runs).printed(text)
 
-    def changed(self) -> list[SortedTest]:
+    def findings(self, budget: float) -> Findings:
+        changed = self._changed()
+        # A guard runs each side's own tests, but the before side has none of the new ones.
+        guards_a_changed_test = any(test.role == "guard" for test in changed)
+        lent = [path for path in self.changed_test_files if path not in self.new_files]
+        lent = lent if guards_a_changed_test else []
+        return Findings(changed, self._existing(lent, budget), lent)
+
+    def _changed(self) -> list[SortedTest]:
         """The tests that the patches add or change. One file's trouble stays its own."""
         sorted_tests = []
         for path in filter(related_tests.is_test_file, self.changed_test_files):
@@ -55,7 +79,7 @@ class Survey:
                 sorted_tests += self._changed_in(path, written or [])
         return sorted_tests
 
-    def existing(self, lent: Sequence[str], budget: float) -> list[SortedTest]:
+    def _existing(self, lent: Sequence[str], budget: float) -> list[SortedTest]:
         """The tests of the changed modules, run at the pin for `budget` seconds in all."""
         built, import_path = self.trials.built, self.trials.series.upstream.import_path
         paths = related_tests.related_files(built, import_path)
