@@ -179,7 +179,7 @@ def test_a_guard_loses_a_test_only_if_it_fails_at_random_at_the_pin(empty, tmp_p
     clone.commit({"toy/__init__.py": FIXED}, "Divide")
     outcome = prove(empty, clone)
     assert outcome.verdicts == {"guard": verdict}
-    listed = "test_racy fails at random at the pin: AssertionError: bad luck"
+    listed = "test_racy fails in some runs at the pin: AssertionError: bad luck"
     assert (listed in empty.toml.read_text()) == (verdict == "holds")
 
 

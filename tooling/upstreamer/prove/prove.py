@@ -73,7 +73,7 @@ def prove(
                 if steady == findings:
                     return Proved(ran, planned.left_out, script)
                 findings, planned = steady, plan(survey, steady, budget)
-                context.say(f"{name}: running again, without tests that fail at random at the pin")
+                context.say(f"{name}: running again, without tests that also fail at the pin")
 
 
 def _flaky_failures(trials: Trials, planned: Plan, ran: Ran) -> list[Case]:

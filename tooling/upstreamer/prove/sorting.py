@@ -79,7 +79,7 @@ def as_flaky(test: SortedTest, failure: Case | None) -> SortedTest:
     """A guard's test is left out once it has also been seen to fail at the pin."""
     if failure is None or test.role != "guard":
         return test
-    why = _why_not_passed(failure, "at random at the pin")
+    why = _why_not_passed(failure, "in some runs at the pin")
     return replace(test, role=None, why=why, before=failure)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
+from itertools import takewhile
 from types import UnionType
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
@@ -91,6 +92,7 @@ class Tail:
         lines = []
         with suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._offset)
-            lines = [line for line in file if line.endswith(b"\n")]
+            # Stop at a line that is still being written, or its rest would pass for another.
+            lines = list(takewhile(lambda line: line.endswith(b"\n"), file))
         self._offset += sum(map(len, lines))
         return lines
