@@ -123,7 +123,7 @@ def _planned(
     made = (case.world_size or 1 for test in tests for case in (test.before, test.after) if case)
     launch = replace(launch, ranks=max([*made, *(test.launch.ranks for test in tests)]))
     words = [role] if launch.device == "cpu" else [launch.device, *[role] * (role != "proof")]
-    name = "-".join(words if launch.once else [*words, f"{launch.ranks}-ranks"])
+    name = "-".join(words if launch.once else [*words, *counted(launch.ranks, "rank").split()])
     validation = launch.validation(name, role=role, pytest=tuple(choice.names), args=choice.args)
     if role == "guard":
         timeout = max(validation.timeout, 3 * budget)
