@@ -167,7 +167,7 @@ def test_devices_are_those_that_the_nodes_find(ws, slurm, monkeypatch, tmp_path)
     assert not any(run["hardware"]["accelerators"] for run in ws.records())
 
     validation = ws.ok("validate", "--on", "whole").validation
-    assert logs(validation["after"]) == [f"sees 0,1\nbound to {each}\n" for each in (0, 1, 0, 1)]
+    assert logs(validation["after"]) == [f"sees 0,1 as {each}\n" for each in (0, 1, 0, 1)]
     assert len(ws.records()[-1]["hardware"]["accelerators"]) == 4
     assert ws.records()[-1]["versions"]["driver"] == "580.1"
 

@@ -6,11 +6,9 @@ import torch, torch.cuda.nccl
 torch.version.cuda = "13.0"
 torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
 torch.cuda.get_device_name, torch.cuda.nccl.version = "NVIDIA H100 #{}".format, lambda: (2, 28, 9)
-torch._C._cuda_setDevice = lambda index: print("bound to", index)
 """
 STARTS_CUDA = """
-print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
-torch.cuda._queued_calls[-1][0]()
+print("sees", os.environ["CUDA_VISIBLE_DEVICES"], "as", os.environ["LOCAL_RANK"])
 torch.cuda.is_initialized = lambda: True
 assert toy.FIXED
 """

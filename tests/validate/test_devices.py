@@ -118,14 +118,16 @@ def test_a_bad_override_is_refused(empty, options, cause):
 
 
 @pytest.mark.slow
-def test_a_cuda_run_binds_when_cuda_starts_and_records_the_versions(ws, monkeypatch, tmp_path):
+def test_a_cuda_run_shows_each_rank_its_nodes_gpus_and_records_the_versions(
+    ws, monkeypatch, tmp_path
+):
     stand_in(monkeypatch, tmp_path, "nvidia-smi", f"echo '{GPUS}'")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1,0")
     write(tmp_path, {"site/sitecustomize.py": TORCH_WITH_GPUS})
     keys = {"device": "cuda", "launcher": "fork", "env": {"PYTHONPATH": str(tmp_path / "site")}}
     validation = ws.validate(STARTS_CUDA, prelude="import toy, torch", **keys).validation
     logs = [Path(each).read_text() for each in validation["after"]["logs"]]
-    assert logs == ["sees 2,1\nbound to 0\n", "sees 2,1\nbound to 1\n"]
+    assert logs == ["sees 2,1 as 0\n", "sees 2,1 as 1\n"]
     description = ws.description()
     assert "1 x NVIDIA H100 #0, 1 x NVIDIA H100 #1;" in description
     assert "CUDA 13.0, NCCL 2.28.9, driver 580.1" in description

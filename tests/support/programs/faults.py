@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import os
+import queue
 import signal
 import sys
+import threading
 import time
 import traceback
 import unittest
@@ -112,6 +114,17 @@ def idle_pool():
         skipped()
 
 
+def future():
+    if GUILTY:
+        ThreadPoolExecutor().submit(total).result()
+
+
+def dead_thread():
+    batches = queue.Queue()
+    threading.Thread(target=lambda: batches.put(1 / (not GUILTY))).start()
+    batches.get()
+
+
 def order():
     groups = [dist.new_group(), dist.new_group()]
     for group in reversed(groups) if GUILTY else groups:
@@ -137,6 +150,58 @@ def missing_send():
     if not GUILTY:
         dist.send(torch.ones(1), (RANK + 1) % WORLD)
     work.wait()
+
+
+def ring():
+    work = dist.isend(torch.ones(1), (RANK + 1) % WORLD)
+    dist.recv(torch.ones(1), (RANK - 1) % WORLD)
+    work.wait()
+
+
+def went_past():
+    skipped()
+    ring()
+
+
+def lone_message():
+    if RANK == SEED % WORLD and not GUILTY:
+        dist.send(torch.ones(1), (RANK + 1) % WORLD)
+    elif RANK == (SEED + 1) % WORLD:
+        dist.recv(torch.ones(1), SEED % WORLD)
+
+
+def past_the_root():
+    """Every rank reports to a root, which answers after a collective."""
+    root = (SEED + 1) % WORLD
+    peers = set(range(WORLD)) - {root} if root == RANK else {root}
+    for peer in peers:
+        (dist.recv if root == RANK else dist.send)(torch.ones(1), peer)
+    skipped()
+    for peer in peers:
+        (dist.send if root == RANK else dist.recv)(torch.ones(1), peer)
+
+
+def exchange(sends):
+    received = torch.zeros(2 * WORLD, 4)
+    dist.all_to_all_single(received, torch.ones(sum(sends), 4), [2] * WORLD, sends)
+
+
+def splits():
+    exchange([3 if GUILTY and peer != RANK else 2 for peer in range(WORLD)])
+
+
+def one_split():
+    exchange([5 if GUILTY and peer == (RANK + 1) % WORLD else 2 for peer in range(WORLD)])
+
+
+def own_groups():
+    teams = [[0, 3], [1, 2]]
+    groups = [dist.new_group(team) for team in teams if RANK in team or toy.FIXED]
+    for group in groups:
+        tensor = torch.tensor(10**RANK)
+        if group != dist.GroupMember.NON_GROUP_MEMBER:
+            dist.all_reduce(tensor, group=group)
+            assert tensor.item() in (1001, 110), "wrong sum"
 
 
 def caught():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import GLOO, blamed
+from support import GLOO, blamed, write
 from support.faults import FAULTS, STALLS, misjudged, run_faults
 
 pytestmark = pytest.mark.slow
@@ -14,6 +14,77 @@ def test_each_fault_names_its_culprit_without_waiting_for_a_limit(ws):
     causes = [pair["before"]["cause"] for _, pair in found.values()]
     hangs = {each["message"].split("\n")[0] for each in causes if each["kind"] == "hang"}
     assert {each for each in hangs if "RuntimeError" not in each} == {"hang: deadlock"}
+
+    def line_of(name):
+        culprit, pair = found[name]
+        path, number = pair["before"]["cause"]["table"][culprit]["line"].split(":")
+        return (ws.root / path).read_text().splitlines()[int(number) - 1]
+
+    assert "dist.all_reduce" in line_of("future"), "the line of the thread that made the call"
+    assert "batches.get()" in line_of("dead_thread")
+
+
+def test_where_two_readings_fit_both_ranks_are_named(ws):
+    found = run_faults(ws, ["lone_message", "past_the_root", "one_split", "own_groups"])
+    groups = found.pop("own_groups")[1]["before"]["cause"]
+    assert "[0, 3] on ranks 0, 3; [1, 2] on ranks 1, 2" in groups["detail"]
+    assert "timeout" not in groups["message"]
+    for name, (culprit, pair) in found.items():
+        cause = pair["before"]["cause"]
+        assert (cause["ranks"], cause["undecided"]) == (sorted([culprit, (culprit + 1) % 4]), True)
+        if name == "one_split":
+            receiver = (culprit + 1) % 4
+            assert f"sends 20 elements to rank {receiver}, which expects 8" in cause["detail"]
+            assert cause["message"].startswith("killed by SIGABRT: [enforce fail")
+            assert cause["seen_on"] == [receiver]
+            assert all(row["line"].startswith("validation/toy/") for row in cause["table"])
+
+
+WAITS_FOR_ITS_THREAD = """
+import threading, toy
+done = threading.Event()
+threading.Thread(target=lambda: 1 / toy.FIXED and done.set()).start()
+done.wait()
+"""
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_a_lone_process_that_waits_for_its_dead_thread_is_a_deadlock(ws, once):
+    write(ws.root, {"validation/alone.py": WAITS_FOR_ITS_THREAD})
+    ws.add_table(script="validation/alone.py", ranks=1, once=once, fails_with="ZeroDivisionError")
+    validation = ws.run("validate").validation
+    assert validation["verdict"] == "fixed"
+    assert validation["before"]["cause"]["message"].startswith("hang: deadlock\n")
+
+
+def test_ranks_that_wait_for_nccl_to_connect_them_are_not_absent(ws):
+    """A gloo group stands in: it is called NCCL, and its collective blocks with no record."""
+    body = """
+        group = dist.new_group()
+        dist.distributed_c10d._world.pg_backend_config[group] = "cuda:nccl"
+        if not toy.FIXED and RANK != 2:
+            dist.ProcessGroup.allreduce = lambda *_: time.sleep(600)
+            dist.all_reduce(torch.ones(1), group=group)
+        dist.barrier()
+    """
+    keys = {"ranks": 3, "stall": 1.5, "fails_with": "^hang"}
+    cause = ws.validate(body, prelude=GLOO, **keys).validation["before"]["cause"]
+    assert (cause["ranks"], cause["undecided"], cause["waiting"]) == ([2], False, [0, 1])
+    assert "the first collective of group 1 nccl" in cause["detail"]
+
+
+def test_the_program_sets_up_the_flight_recorder(ws):
+    body = """
+        time.sleep(0.5)
+        os.environ["TORCH_FR_BUFFER_SIZE"] = "3"
+        dist.init_process_group("gloo")
+        for _ in range(9):
+            dist.barrier()
+        assert len(json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]) == 3
+    """
+    prelude = "import json, time, torch, torch.distributed as dist, toy"
+    validation = ws.validate(body, prelude=prelude, role="guard", ranks=1).validation
+    assert validation["verdict"] == "holds", validation["after"]["cause"]
 
 
 def test_a_stuck_rank_is_named_with_its_line_and_the_others_are_waiting(ws):
@@ -80,6 +151,25 @@ SLOW = {
         thread.start()
         dist.recv(torch.ones(1), 1 - RANK)
         thread.join()
+    """,
+    "a future that a slow thread completes": """
+        from concurrent.futures import ThreadPoolExecutor
+        ThreadPoolExecutor().submit(time.sleep, 3 * RANK).result()
+        dist.barrier()
+    """,
+    "a result from a pool of processes": """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(time.sleep, [3 * RANK])
+        dist.barrier()
+    """,
+    "an event that a signal handler sets": """
+        import signal
+        threading.Thread(target=int).start()
+        woken = threading.Event()
+        signal.signal(signal.SIGALRM, lambda *_: woken.set())
+        signal.alarm(3)
+        woken.wait()
     """,
     "a wait that the program expects to time out": """
         work = dist.barrier([dist.new_group(), dist.new_group()][RANK], async_op=True)

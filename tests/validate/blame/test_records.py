@@ -1,6 +1,7 @@
 """The rules of blame and deadlock, on Flight Recorder dumps and no ranks."""
 
 import json
+import time
 from dataclasses import replace
 from math import comb
 
@@ -41,11 +42,11 @@ def entry(name, seq, state="completed", group="0", size=1024, dtype="BFloat16", 
         "time_discovered_completed_ns": 0,
         "retired": state == "completed",
         "timeout_ms": 600_000,
-        "is_p2p": bool(p2p),
+        "is_p2p": name.startswith(("send", "recv")),
     }
 
 
-def nccl(entries_of, world=WORLD, ended=None):
+def nccl(entries_of, world=WORLD, ended=None, said=""):
     """Ranks whose dumps have two finished collectives, and then these entries."""
     config = {name: {"name": name, "desc": "", "ranks": str(each)} for name, each in GROUPS.items()}
     config["0"]["ranks"] = str(list(world))
@@ -56,7 +57,8 @@ def nccl(entries_of, world=WORLD, ended=None):
             [{"version": "2.10", "pg_config": config, "entries": entries}], 0, {}
         )
         code = (ended or {}).get(rank)
-        ranks.append(Rank(rank=rank, exit_code=code, seconds=700, activity=activity))
+        ending = {"exit_code": code, "abort_message": said if code else ""}
+        ranks.append(Rank(rank=rank, seconds=700, activity=activity, **ending))
     return ranks
 
 
@@ -150,11 +152,53 @@ def test_a_call_too_many_is_told_from_an_early_exit_only_by_a_majority(
     assert (cause.ranks, cause.undecided) == (named, undecided)
 
 
-def test_ranks_that_nccls_watchdog_aborts_are_not_at_fault():
-    timed_out = {**stuck(), "retired": True}
+WATCHDOG = "Process group watchdog thread terminated with exception: "
+
+
+# The kernel has completed if the watchdog aborted it first, as it does under torchrun.
+@pytest.mark.parametrize("state", ["scheduled", "completed"])
+@pytest.mark.parametrize("said", ["", WATCHDOG + "Watchdog caught collective operation timeout"])
+def test_ranks_that_nccls_watchdog_aborts_are_not_at_fault(state, said):
+    timed_out = {**entry("all_reduce", 3, state), "retired": False}
     aborted = {rank: -6 for rank in WORLD if rank != 37}
-    cause = find_cause(nccl(lambda rank: [timed_out] * (rank != 37), ended=aborted), None)
+    cause = find_cause(nccl(lambda n: [timed_out] * (n != 37), ended=aborted, said=said), None)
     assert (cause.kind, cause.ranks, len(cause.waiting)) == ("hang", (37,), 63)
+    assert cause.message == f"hang: killed by SIGABRT: {said}".removesuffix(": ")
+
+
+def test_a_cuda_error_that_the_watchdog_reports_is_that_ranks_own():
+    said = WATCHDOG + "CUDA error: an illegal memory access was encountered"
+    cause = find_cause(nccl(lambda _: [stuck()], range(4), {2: -6}, said), None)
+    assert (cause.kind, cause.ranks) == ("signal", (2,))
+    assert cause.message.endswith("illegal memory access was encountered")
+
+
+def test_a_collective_that_has_just_completed_is_done_before_it_is_retired():
+    fresh = {**entry("all_reduce", 3), "retired": False, "time_created_ns": time.time_ns()}
+    assert waits.unfinished(nccl(lambda _: [fresh], range(2))[0].activity) == []
+
+
+def test_the_end_of_a_batch_of_messages_is_no_collective():
+    def entries(rank):
+        batch = [entry(name, 2, "scheduled", p2p=1) for name in ("send 0->1", "coalesced")]
+        return batch if rank == 0 else [stuck()] * (rank > 1)
+
+    cause = find_cause(nccl(entries, range(4)), "stalled for 60 s")
+    assert (cause.ranks, cause.undecided) == ((1,), False)
+    assert "different collectives" not in cause.detail
+
+
+@pytest.mark.parametrize(("skipped", "count"), [("gloo", 2), ("nccl", 4)])
+def test_each_backend_of_a_group_numbers_its_own_collectives(skipped, count):
+    def entries(rank):
+        calls = [("gloo:all_gather", entry("", 1)), ("nccl:all_reduce", entry("", 3))]
+        calls += [(f"{skipped}:broadcast", stuck(seq=count))] * (rank != 3)
+        return [{**fields, "profiling_name": name} for name, fields in calls]
+
+    cause = find_cause(nccl(entries, range(4)), "stalled for 60 s")
+    assert (cause.ranks, cause.undecided) == ((3,), False)
+    assert cause.detail.startswith("rank 3 never came to broadcast")
+    assert "also show" not in cause.detail
 
 
 def test_a_pipeline_is_blamed_on_the_stage_that_did_not_send():

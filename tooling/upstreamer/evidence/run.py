@@ -51,6 +51,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     error: RankError | None = None
     log: Hashed | None = None
     activity: Activity | None = None  # when it ended or was stopped, on a side that failed
+    abort_message: str = ""  # of the C++ exception that aborted it
 
     @property
     def passed(self) -> bool:
@@ -82,6 +83,7 @@ class Cause(Struct, frozen=True):
     # Decided before a secret was removed from the message or the pattern; otherwise None.
     matches_fails_with: bool | None = None
     new_name: str | None = None  # it failed only since the test uses this, which the patches add
+    seen_on: tuple[int, ...] = ()  # whose error `message` is, unless all of `ranks` had it
 
 
 class Case(Struct, frozen=True, omit_defaults=True):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from upstreamer.evidence.run import Cause, Position
-from upstreamer.harness.shared.activity import END_OF_TEST, JOIN, Operation
+from upstreamer.harness.shared.activity import CONNECT, END_OF_TEST, JOIN, Operation
 
 DIFFERS = "the installed package differs from the pin in"
 POSITION_HEADINGS = ("Rank", "Part", "State", "Collective", "Group", "Sequence", "Line")
@@ -59,6 +59,8 @@ def place_operation(operation: Operation) -> str:
         return "the end of the test"
     if operation.name == JOIN:
         return f"the making of group {operation.group}"
+    if operation.name == CONNECT:
+        return f"the first collective of group {operation.group}"
     return f"{name_operation(operation)} (number {operation.seq} in group {operation.group})"
 
 
@@ -66,7 +68,8 @@ def name_suspects(cause: Cause) -> str:
     if not cause.ranks:
         return ""
     doubt = " (the records do not say which)" if cause.undecided else ""
-    return name_ranks(cause.ranks) + doubt
+    seen = f", as seen on {name_ranks(cause.seen_on)}" if cause.seen_on else ""
+    return name_ranks(cause.ranks) + doubt + seen
 
 
 def position_rows(table: Iterable[Position]) -> list[tuple[str, ...]]:

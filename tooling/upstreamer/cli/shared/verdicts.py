@@ -145,7 +145,7 @@ def _side_lines(name: str, tally: Tally, failures: list[cases.FailureGroup]) -> 
         line = f"{name + ':':7} {side.status} in {count} of {tally.total} runs with these inputs"
     if cause is None:
         return [line]
-    details = _more_of(cause) if cause.table else []
+    details = _more_of(cause) if cause.table else cause.detail.splitlines()
     if side.matched is not None:
         details.append(f"fails_with found: {_first_line(side.matched)}")
     if cause.table:

@@ -6,7 +6,9 @@ watch         installs the observers below, and notices crashes that an exit cod
 files         what is imported, read and written
 frameworks    each test of pytest and unittest
 comms         collectives, messages and waits; `flight` reads torch's own records of them
+              `splits` and `connecting` add what those lack of all_to_all and of NCCL
 heartbeat     a thread that shows progress, and answers the supervisor's questions
+threads       whether any thread can go on by itself
 debugger      under `try`: pdb on one rank; `interactive` has what else differs there
 hooks         how the observers wrap other people's functions
 startup/      brings the observers into each Python that a rank starts

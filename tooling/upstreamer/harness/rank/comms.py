@@ -23,8 +23,11 @@ from ..shared import stacks
 from ..shared.activity import JOIN, Activity, Operation, channel
 from ..shared.job import Launch
 from . import flight, hooks
+from .connecting import with_connecting
+from .splits import Splits
 
 _MESSAGES_KEPT = 16
+_RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 
 
 class Comms:
@@ -45,6 +48,8 @@ class Comms:
         self._timeouts: dict[str, float] = {}
         self._posted: Counter[str] = Counter()
         self._messages: weakref.WeakKeyDictionary[Any, Operation] = weakref.WeakKeyDictionary()
+        self._splits = Splits(lambda: round(time.time() - self._epoch, 6))
+        self._has_made_a_group = False
         hooks.when_imported("torch.distributed.distributed_c10d", self._wrap)
 
     def issue(self, group: str, members: tuple[int, ...]) -> int:
@@ -55,6 +60,8 @@ class Comms:
 
     def _wrap(self, c10d: ModuleType) -> None:
         hooks.wrap(c10d, "_new_process_group_helper", self._join)
+        hooks.wrap(c10d, "_update_default_pg", self._made_default)
+        self._splits.watch(c10d)
         hooks.wrap_virtual(c10d.Work, "wait", self._wait)
         hooks.wrap(c10d.ProcessGroup, "monitored_barrier", self._monitored)
         for method, name in (("send", "send"), ("recv", "recv"), ("recv_anysource", "recv")):
@@ -101,6 +108,10 @@ class Comms:
         with self.waiting_for(operation):
             return make(*args, **kwargs)
 
+    def _made_default(self, update: Any, *args: Any, **kwargs: Any) -> Any:
+        self._has_made_a_group = True
+        return update(*args, **kwargs)
+
     def _group_at(self, name: str, at: float = float("inf")) -> str:
         """A destroyed group's name is used again, so the second group named `0` is `0/2`."""
         count = sum(made <= at for made in self._made.get(name, ()))
@@ -139,21 +150,26 @@ class Comms:
 
     def progress(self) -> tuple[int, bool]:
         """How many operations have finished, and whether one is under way."""
-        groups = [group for dump in _dumps(False) for group in dump.get("pg_status", {}).values()]
+        dumps = self._dumps(with_collectives=False)
+        groups = [group for dump in dumps for group in dump.get("pg_status", {}).values()]
         done = [max(0, int(group["last_completed_collective"])) for group in groups]
         begun = [max(0, int(group["last_enqueued_collective"])) for group in groups]
         return sum(done) + self.messages_done, bool(self.waiting) or done != begun
 
     def activity(self) -> tuple[Activity, list[str]]:
         """What the records hold now, and the backends that they name."""
-        dumps = _dumps(True)
+        dumps = self._dumps(with_collectives=True)
         try:
             recorded = flight.read(dumps, self._epoch, self.groups, self._group_at)
-        except (LookupError, TypeError, ValueError):  # a format that we do not know
+            for thread, frame in sys._current_frames().items():
+                if thread not in self.waiting:
+                    recorded = with_connecting(recorded, frame, self._group_at)
+        except (AttributeError, LookupError, TypeError, ValueError):  # a format that we do not know
             return Activity(answered=False), []
         waits = dict.fromkeys(filter(None, [*self.waiting.values(), self._failed]))
         delivered = [replace(message, done=True) for message in self._delivered.copy()]
-        operations = sorted([*recorded.operations, *delivered], key=lambda operation: operation.at)
+        operations = [*self._splits.added_to(recorded.operations), *delivered]
+        operations.sort(key=lambda operation: operation.at)
         activity = replace(
             recorded,
             issued={**recorded.issued, **self._issued},
@@ -163,11 +179,11 @@ class Comms:
         )
         return activity, flight.backends(dumps)
 
-
-def _dumps(with_collectives: bool) -> list[flight.Dump]:
-    c10d = sys.modules.get("torch._C._distributed_c10d")
-    dumps = []
-    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
-            dumps.append(json.loads(getattr(c10d, name)(with_collectives, False)))
-    return dumps
+    def _dumps(self, *, with_collectives: bool) -> list[flight.Dump]:
+        """The first dump makes the recorder, so it waits until the program has set that up."""
+        c10d = sys.modules.get("torch._C._distributed_c10d")
+        dumps = []
+        for name in _RECORDERS if self._has_made_a_group else ():
+            with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
+                dumps.append(json.loads(getattr(c10d, name)(with_collectives, False)))
+        return dumps

@@ -2,11 +2,12 @@
 
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..shared.activity import Activity, Operation, channel
+from ..shared.activity import Activity, Operation, channel, on_backend
 
 Dump = dict[str, Any]
 _MESSAGE = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
@@ -35,15 +36,20 @@ def read(
     queued = False
     for dump in dumps:
         entries = dump.get("entries", [])
+        batches = {_launch_of(entry) for entry in entries if entry.get("is_p2p")}
         for entry, done in zip(entries, _done(entries), strict=True):
             backend, _, name = entry["profiling_name"].partition(":")
             at = round(entry["time_created_ns"] / 1e9 - epoch, 6)
-            group = group_at(entry["process_group"][0], at)
-            if group not in groups and (known := dump.get("pg_config", {}).get(group)):
-                groups[group] = tuple(json.loads(known["ranks"]))
+            made_as = group_at(entry["process_group"][0], at)
+            if made_as not in groups and (known := dump.get("pg_config", {}).get(made_as)):
+                groups[made_as] = tuple(json.loads(known["ranks"]))
+            group = on_backend(made_as, backend)
+            if made_as in groups:
+                groups[group] = groups[made_as]
             queued = queued or backend != "gloo"
             seq, peer = entry["collective_seq_id"], None
-            if entry.get("is_p2p"):
+            # The entry that closes a batch of messages looks like the previous collective.
+            if entry.get("is_p2p") or (name == "coalesced" and _launch_of(entry) in batches):
                 message = _MESSAGE.fullmatch(name)
                 if done or not message or int(message[2]) >= len(groups.get(group, ())):
                     continue
@@ -75,21 +81,20 @@ def read(
     )
 
 
-def _done(entries: list[dict[str, Any]]) -> list[bool]:
-    """Which entries have finished: by `retired` for gloo, whose `state` never changes.
+def _launch_of(entry: dict[str, Any]) -> tuple[str, int, int]:
+    """What the entries of one batch share."""
+    return entry["process_group"][0], entry["collective_seq_id"], entry["p2p_seq_id"]
 
-    NCCL also retires what has timed out, so there `state` decides. The parts of a coalesced batch
-    have no state of their own: its closing entry has it.
-    """
-    done = []
-    closing: dict[str, dict[str, Any]] = {}
-    for entry in reversed(entries):
-        backend, _, name = entry["profiling_name"].partition(":")
-        group = entry["process_group"][0]
-        if name == "coalesced":
-            closing[group] = entry
-        batch = closing.get(group, entry)
-        if any(batch[key] != entry[key] for key in ("collective_seq_id", "p2p_seq_id")):
-            batch = entry
-        done.append(entry["retired"] if backend == "gloo" else batch["state"] == "completed")
-    return done[::-1]
+
+def _done(entries: list[dict[str, Any]]) -> list[bool]:
+    """The parts of a batch have no state of their own: its closing entry has it."""
+    closing = {_launch_of(e): e for e in entries if e["profiling_name"].endswith(":coalesced")}
+    return [_has_finished(closing.get(_launch_of(entry), entry)) for entry in entries]
+
+
+def _has_finished(entry: dict[str, Any]) -> bool:
+    if entry["profiling_name"].startswith("gloo:"):
+        return bool(entry["retired"])  # its `state` never changes
+    # A kernel that NCCL's watchdog aborts also completes, but it is never retired.
+    is_overdue = time.time() > entry["time_created_ns"] / 1e9 + entry["timeout_ms"] / 1000
+    return bool(entry["state"] == "completed" and (entry["retired"] or not is_overdue))

@@ -10,10 +10,7 @@ import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from ..shared import messages, stacks
@@ -23,23 +20,17 @@ from ..shared.events import Beat, EventLog, State, UsedDevice, Watched
 from ..shared.job import STACK_SIGNAL, count_of
 from .comms import Comms
 from .files import ImportWatch
+from .threads import Threads
 
 _BEAT_SECONDS = 0.1
 _KEPT = 64  # of each group's last finished operations, and of its first unfinished ones
-_IDLE_SHARE = 0.3  # of a core, for one thread; gloo's polling takes less, and a transfer more
-_GLANCE_SECONDS = 0.2
-# These modules wait for collectives in C++. Elsewhere torch waits for stores, files and futures.
-_WAIT_UNSEEN = (
-    *("torch._ops", "torch._tensor", "torch.autograd", "torch.nn.parallel"),
-    *("torch.distributed._functional_collectives", "torch.distributed.distributed_c10d"),
-    *("torch.distributed.tensor", "torch.distributed.utils"),
-)
 _Handler = ctypes.CFUNCTYPE(None)
 
 
 class Heartbeat:
     def __init__(self, log: EventLog, comms: Comms, imports: ImportWatch) -> None:
         self.logged = ""  # the last exception that the program caught and printed
+        self.threads = Threads()
         self._log, self._launch, self._comms, self._imports = log, log.launch, comms, imports
         self._pid, self._used_device = 0, False
         comms.on_failure = lambda: self._leave_last_word("failure")
@@ -78,9 +69,11 @@ class Heartbeat:
             return []
         with self._lock:
             comms, before = self._comms, self._comms.progress()
-            blocked = question > 0 and before[1] and _all_blocked({*comms.waiting} - comms.limited)
+            waits_for_thread = self.threads.waits_for_another(self._main)
+            blocked = question > 0 and (before[1] or waits_for_thread)
+            blocked = blocked and self.threads.all_blocked({*comms.waiting} - comms.limited)
             activity, backends = comms.activity()
-            frame = sys._current_frames().get(self._main)
+            frame = self.threads.caller(self._main, {*comms.waiting})
             frames = traceback.extract_stack(frame) if frame else []
             handled: Any = sys._current_exceptions().get(self._main)
             handled = handled[1] if isinstance(handled, tuple) else handled
@@ -89,6 +82,8 @@ class Heartbeat:
                 stacks.with_stack(activity, frames, self._launch),
                 waiting=blocked or bool(comms.waiting),
                 blocked=blocked,
+                waits_for_thread=waits_for_thread,
+                dead_thread=self.threads.death,
                 operations=_most_telling(activity.operations),
                 handling=stacks.text_of(handled) if isinstance(handled, Exception) else "",
                 logged=self.logged,
@@ -105,7 +100,9 @@ class Heartbeat:
                 if self._stopped:
                     return
                 self._note_device()
-                if (beat := Beat(self._imports.modules_run, *self._comms.progress())) != last:
+                done, waiting = self._comms.progress()
+                waiting = waiting or self.threads.waits_for_another(self._main)
+                if (beat := Beat(self._imports.modules_run, done, waiting)) != last:
                     messages.store(self._launch.file("beat", self._pid), last := beat)
                 if (asked := count_of(self._launch.file("question"))) > answered:
                     self.write_state(answered := asked)
@@ -145,53 +142,3 @@ def _most_telling(operations: tuple[Operation, ...]) -> tuple[Operation, ...]:
         if (totals[key] - passed[key] < _KEPT) if operation.done else (passed[key] <= _KEPT):
             kept.append(operation)
     return tuple(kept)
-
-
-def _all_blocked(waiting: Collection[int]) -> bool:
-    """Whether no thread can go on until some communication finishes. In doubt, the answer is no.
-
-    `waiting` are the threads known to wait for that. A wait in torch's C++, as in DDP's backward
-    pass, shows as a thread that sleeps and is never woken.
-    """
-    known = {thread.ident: thread for thread in threading.enumerate()}
-    unexplained = []
-    for ident, frame in sys._current_frames().items():
-        thread = known.get(ident)
-        if ident == threading.get_ident() or ident in waiting or _is_service(thread, frame):
-            continue
-        module = frame.f_globals.get("__name__", "")
-        is_idle_worker = (module, frame.f_code.co_name) == ("concurrent.futures.thread", "_worker")
-        if thread is None or not (is_idle_worker or module.startswith(_WAIT_UNSEEN)):
-            return False
-        # After a fork, the main thread's own `native_id` is still its parent's.
-        unexplained.append(os.getpid() if thread is threading.main_thread() else thread.native_id)
-    wakings, used = list(map(_wakings_if_asleep, unexplained)), _seconds_used()
-    time.sleep(_GLANCE_SECONDS)
-    asleep = all(wakings) and wakings == list(map(_wakings_if_asleep, unexplained))
-    busiest = max((now - used.get(name, 0) for name, now in _seconds_used().items()), default=0)
-    return asleep and busiest < _IDLE_SHARE * _GLANCE_SECONDS
-
-
-def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
-    """Whether this is a daemon that runs only a library's code, as a progress bar's does."""
-    if thread is None or not thread.daemon or isinstance(thread, threading.Timer):
-        return False
-    frames = traceback.walk_stack(frame)
-    return all(stacks.is_library(caller.f_code.co_filename) for caller, _ in frames)
-
-
-def _seconds_used() -> dict[str, float]:
-    """The CPU time of each of the other threads."""
-    seconds = {}
-    for name in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
-        with contextlib.suppress(OSError):
-            fields = Path(f"/proc/self/task/{name}/stat").read_bytes().rpartition(b")")[2].split()
-            seconds[name] = sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
-    return seconds
-
-
-def _wakings_if_asleep(thread: int | None) -> list[str]:
-    with contextlib.suppress(OSError):
-        if "State:\tS" in (status := Path(f"/proc/self/task/{thread}/status").read_text()):
-            return [line for line in status.splitlines() if "ctxt_switches" in line]
-    return []

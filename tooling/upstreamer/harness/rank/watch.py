@@ -45,9 +45,6 @@ class Watch:
         if os.environ.pop(_UNSEEDED, None):
             self._first_pid = os.getpid()
             self._seed()
-        if not job.once:
-            index = job.own_processes.index(log.rank)
-            hooks.when_imported("torch", lambda torch: DEVICES[job.device].select(torch, index))
         self._comms = Comms(log.launch, self._joined)
         PytestWatch(log, self._end_test if is_launched and job.program == "pytest" else None)
         UnittestWatch(log)
@@ -145,6 +142,8 @@ class Watch:
 
     def _thread_died(self, original: Callable[[Any], None], death: Any) -> None:
         """A library's own threads, such as a progress bar's, are known to die at exit."""
+        if isinstance(death.exc_value, Exception):
+            self._heartbeat.threads.death = stacks.text_of(death.exc_value)
         frames = traceback.walk_tb(death.exc_traceback)
         is_own = any(not stacks.is_library(frame.f_code.co_filename) for frame, _ in frames)
         if is_own and not sys.is_finalizing():

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 JOIN = "join"  # making the group, which all of its members must do
+CONNECT = "connect"  # a group's first collective, while NCCL waits for all of its members
 END_OF_TEST = "end of test"
 Outcome = Literal["passed", "failed", "xfailed", "xpassed", "skipped", "not-run"]  # of a test
 
@@ -23,10 +24,22 @@ class Operation:
     peer: int | None = None  # of a send or recv, unless that takes any sender
     tag: int = 0
     timeout: float | None = None
+    # Of an all_to_all, if known: the elements for each member of the group, and from each.
+    sends: tuple[int, ...] = ()
+    receives: tuple[int, ...] = ()
+
+    @property
+    def is_all_to_all(self) -> bool:
+        return self.name.startswith("all_to_all")
 
     @property
     def is_message(self) -> bool:
         return self.name in ("send", "recv")
+
+
+def on_backend(group: str, backend: str) -> str:
+    """Each backend of a group numbers its own collectives, so each counts as a group."""
+    return group if backend == "gloo" else f"{group} {backend}"
 
 
 def channel(group: str, name: str, peer: int | None, tag: int) -> str:
@@ -39,6 +52,7 @@ class Activity:
     answered: bool = True  # if not, only the stack is known
     waiting: bool = False  # some thread waits for communication
     blocked: bool = False  # no thread can go on until some communication finishes
+    waits_for_thread: bool = False  # its main thread does, as on a future or a queue
     queued: bool = False  # its operations wait on a device, and the host may be anywhere
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # collectives, by group
@@ -49,6 +63,7 @@ class Activity:
     handling: str = ""  # the exception that it is in an `except` or `finally` for
     wait_error: str = ""  # how its last wait failed, whether or not that was caught
     logged: str = ""  # the last exception that it caught and printed
+    dead_thread: str = ""  # the last exception that ended one of its threads
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,7 @@ class RankError:
     message: str
     at: float  # seconds from the launch
     where: str = ""
+    line: str = ""  # the innermost one outside torch and Python
     traceback: str = ""
     chain: tuple[str, ...] = ()  # the exceptions that led to it
     missing: MissingName | None = None  # by it or its chain, unless an installed package asked

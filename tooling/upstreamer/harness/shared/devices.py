@@ -67,9 +67,6 @@ class Device:
         """The models that so many ranks would use, and the versions of `libraries`."""
         return [], {}
 
-    def select(self, torch: Any, index: int) -> None:
-        """Make one of the node's accelerators the current one of this rank."""
-
     def take(self, needed: int, env: Mapping[str, str]) -> tuple[list[Accelerator], str | None]:
         """Up to so many accelerators, and what is lacking. `env` adds to our environment."""
         usable = self.find({**os.environ, **env}.get(self.variable))
@@ -143,10 +140,6 @@ class _Cuda(Device):
             versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
         count = min(torch.cuda.device_count(), ranks)
         return [torch.cuda.get_device_name(index) for index in range(count)], versions
-
-    def select(self, torch: Any, index: int) -> None:
-        # When the program starts CUDA, and not before: a run that never does is no GPU run.
-        torch.cuda._lazy_call(lambda: torch._C._cuda_setDevice(index))
 
 
 class _Neuron(Device):

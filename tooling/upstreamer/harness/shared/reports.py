@@ -24,6 +24,7 @@ class RankReport(Message):
     exit_code: int | None
     seconds: float
     activity: Activity | None
+    abort_message: str = ""  # of the C++ exception that aborted it
 
 
 class LaunchReport(Message):

@@ -39,11 +39,14 @@ def from_faulthandler(dump: str) -> list[FrameSummary]:
 
 def with_stack(activity: Activity, frames: Iterable[FrameSummary], launch: Launch) -> Activity:
     """The activity with these frames as its stack, and the user's innermost one as its line."""
-    frames = _without_machinery(frames)
-    if not (own := [frame for frame in frames if not is_library(frame.filename)] or frames):
+    if not (frames := _without_machinery(frames)):
         return activity
-    line = f"{relative_to_first(own[-1].filename, launch.roots)}:{own[-1].lineno}"
-    return replace(activity, line=storable(line), stack=_formatted(frames))
+    return replace(activity, line=_own_line(frames, launch), stack=_formatted(frames))
+
+
+def _own_line(frames: Sequence[FrameSummary], launch: Launch) -> str:
+    own = [frame for frame in frames if not is_library(frame.filename)] or frames
+    return storable(f"{relative_to_first(own[-1].filename, launch.roots)}:{own[-1].lineno}")
 
 
 def describe(error: BaseException, launch: Launch) -> RankError:
@@ -55,6 +58,7 @@ def describe(error: BaseException, launch: Launch) -> RankError:
     return replace(
         _bare(error, launch.now()),
         where=where,
+        line=_own_line(frames, launch) if frames else "",
         traceback=_formatted(frames),
         chain=tuple(map(text_of, links[1:])),
         missing=next(filter(None, (_missing(link, launch.side.tree) for link in links)), None),

@@ -5,6 +5,7 @@ They are in the harness because a deadlock must be ended where the ranks run.
 
 import math
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from .activity import JOIN, Activity, Operation, channel
 
@@ -15,17 +16,48 @@ _SAME_SIZE = ("all_reduce", "allreduce", "broadcast", "reduce", "gather")
 _SAME_SIZE_ON_NCCL = ("_all_gather_base", "_reduce_scatter_base", "_broadcast_oop", "_reduce_oop")
 
 
+class UnequalSplit(NamedTuple):
+    sender: int
+    receiver: int
+    sent: int  # elements
+    expected: int
+
+
 def signature(operation: Operation, queued: bool) -> tuple[object, ...]:
     """What the members of a group must agree on. Only NCCL can gather uneven tensors."""
     name = operation.name
     if name in (*_SAME_SIZE, *_SAME_SIZE_ON_NCCL) or (name == "all_gather" and not queued):
         return name, sum(map(math.prod, operation.sizes)), operation.dtypes[:1]
-    return (name, operation.dtypes[:1]) if name.startswith("all_to_all") else (name,)
+    return (name, operation.dtypes[:1]) if operation.is_all_to_all else (name,)
 
 
 def disagree(operations: Mapping[int, Operation], ranks: Activities) -> bool:
     """Whether the ranks' parts in one collective do not fit together."""
+    return differ_in_kind(operations, ranks) or bool(unequal_splits(operations, ranks))
+
+
+def differ_in_kind(operations: Mapping[int, Operation], ranks: Activities) -> bool:
     return len({signature(own, ranks[rank].queued) for rank, own in operations.items()}) > 1
+
+
+def unequal_splits(operations: Mapping[int, Operation], ranks: Activities) -> list[UnequalSplit]:
+    """The pairs of ranks that disagree on what one sends the other in an all_to_all."""
+
+    def by_peer(rank: int, counts: tuple[int, ...]) -> dict[int, int]:
+        return dict(zip(ranks[rank].groups.get(operations[rank].group, ()), counts, strict=False))
+
+    expected = {rank: by_peer(rank, own.receives) for rank, own in operations.items()}
+    return [
+        UnequalSplit(sender, receiver, sent, wanted)
+        for sender, own in operations.items()
+        for receiver, sent in by_peer(sender, own.sends).items()
+        if (wanted := expected.get(receiver, {}).get(sender, sent)) != sent
+    ]
+
+
+def members_differ(group: str, ranks: Activities) -> bool:
+    """torch names groups by counting them, so ranks that make different ones can share a name."""
+    return len({own.groups[group] for own in ranks.values() if group in own.groups}) > 1
 
 
 def collectives(ranks: Activities) -> dict[tuple[str, int], dict[int, Operation]]:
@@ -70,18 +102,23 @@ def _unmatched(rank: int, message: Operation, own: Activity, others: Activities)
 
 
 def deadlocked(ranks: Activities, running: Collection[int]) -> bool:
-    """Whether every running rank is blocked, and only on operations that cannot finish."""
+    """Whether every running rank is blocked, and only on what cannot finish."""
     parts = collectives(ranks)
 
     def hopeless(rank: int, operation: Operation) -> bool:
         if operation.timeout is not None and operation.timeout <= _SHORT_TIMEOUT:
             return False
+        if members_differ(operation.group, ranks) and not ranks[rank].queued:
+            return True  # gloo has connected it with the wrong peers, or with none
         return bool(absent(rank, operation, ranks)) or (
             not operation.is_message and disagree(parts[operation.group, operation.seq], ranks)
         )
 
     def stuck(rank: int) -> bool:
-        waits = unfinished(ranks[rank]) if rank in ranks and ranks[rank].blocked else []
-        return bool(waits) and all(hopeless(rank, operation) for operation in waits)
+        if rank not in ranks or not ranks[rank].blocked:
+            return False
+        if waits := unfinished(ranks[rank]):
+            return all(hopeless(rank, operation) for operation in waits)
+        return ranks[rank].waits_for_thread
 
     return bool(running) and all(map(stuck, running))

@@ -1,5 +1,6 @@
 """Follows one launch until it is over, and collects the evidence before anything is killed."""
 
+import signal
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -231,6 +232,8 @@ class Monitor:
             alive = self._nodes.alive(pids.values())
             # A rank that has not joined may be on its way.
             running = [rank for rank in range(world) if rank not in pids or pids[rank] in alive]
+            if not running:  # the program is alone, and may wait for a thread of its own
+                pids, running = self.roster.pids, self.roster.running
         elif not self.roster.is_one_world:
             return False
         if not all(self._beats.get(pids.get(rank, 0), Beat()).waiting for rank in running):
@@ -282,7 +285,10 @@ class Monitor:
                 activity = replace(activity, groups={}, operations=())
             if activity and activity.stack and code is None:
                 self._output.note(rank, f"stopped this rank here\n{activity.stack}")
-            report.ranks.append(RankReport(rank, speakers.get(rank), code, round(at, 3), activity))
+            speaker, search = speakers.get(rank), self._output.searches[rank]
+            said = search.abort_message if code == -signal.SIGABRT else ""
+            search.abort_message = ""  # the next launch has the same log
+            report.ranks.append(RankReport(rank, speaker, code, round(at, 3), activity, said))
         for rank, pid in sorted(inner.items()):
             code = None if pid in alive else 0
             report.inner.append(RankReport(rank, pid, code, report.seconds, activities.get(pid)))

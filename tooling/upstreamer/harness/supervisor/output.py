@@ -16,6 +16,7 @@ _EXCERPTS = 4
 _TRACEBACK = b"Traceback (most recent call last)"
 _FATAL_ERROR = b"Fatal Python error"
 _FAILURE = re.compile(b"|".join(map(re.escape, [_TRACEBACK, _FATAL_ERROR, b"terminate called"])))
+_WHAT = re.compile(rb"^  what\(\): +(.+)", re.M)  # of a C++ exception that nothing caught
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -128,6 +129,7 @@ class Search:
         self.slow_pattern: str | None = None  # the key that has it; nothing is searched after that
         self.last_line = ""
         self.saw_traceback = False
+        self.abort_message = ""
         self._figures = {name: re.compile(pattern, re.M) for name, pattern in figures.items()}
         self._wanted = re.compile(wanted, re.M) if wanted else None
         self._most = most
@@ -140,6 +142,8 @@ class Search:
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # a last CR may be half a CRLF
         self._partial = _ends(data[end:])
         self.saw_traceback |= _TRACEBACK in data or _FATAL_ERROR + b": " in data
+        if b"what():" in data and (what := _WHAT.search(data, 0, end)):
+            self.abort_message = _text(what[1][:_LINE_END_BYTES]).strip()
         if last := data[-400:].strip():
             self.last_line = _text(last.splitlines()[-1])
         if end and (self._figures or self._wanted) and not self.slow_pattern:

@@ -32,6 +32,7 @@ def _as_rank(report: RankReport, error: RankError | None) -> Rank:
         seconds=report.seconds,
         error=error,
         activity=report.activity,
+        abort_message=report.abort_message,
     )
 
 

@@ -42,6 +42,8 @@ def failed_at(rank: Rank) -> float:
 
 
 def lost_a_peer(rank: Rank) -> bool:
+    if rank.activity and rank.activity.queued and _PEER_LOST.search(rank.abort_message):
+        return True  # by NCCL's watchdog
     return any(_matches(text, _PEER_LOST) for text in _texts(rank))
 
 
@@ -52,6 +54,8 @@ def outlived_a_peer(rank: Rank) -> bool:
 
 def gave_up_waiting(rank: Rank) -> bool:
     if aborted(rank) and rank.activity and rank.activity.queued:  # NCCL's watchdog does that
+        if rank.abort_message:
+            return _GAVE_UP_WAITING.search(rank.abort_message) is not None
         unfinished = waits.unfinished(rank.activity)
         return any(op.timeout and op.at + op.timeout <= rank.seconds for op in unfinished)
     return any(_matches(text, _GAVE_UP_WAITING) for text in _texts(rank))
@@ -109,4 +113,6 @@ def kind(rank: Rank) -> str:
 
 
 def message(rank: Rank) -> str:
-    return rank.error.text if rank.error else describe_exit(rank.exit_code)
+    if rank.error:
+        return rank.error.text
+    return ": ".join(filter(None, [describe_exit(rank.exit_code), rank.abort_message]))

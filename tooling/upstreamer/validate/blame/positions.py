@@ -51,9 +51,11 @@ def _position(rank: Rank, part: Part) -> Position:
         state = "raised" if rank.error else describe_exit(rank.exit_code)
     elif activity is None or not activity.answered:
         state = "no answer"
+    elif endings.waits_in(rank):
+        state = "waits"
     else:
-        state = "waits" if endings.waits_in(rank) else "runs"
-    line = (activity and activity.line) or (rank.error and rank.error.where) or None
+        state = "waits for a thread" if activity.waits_for_thread else "runs"
+    line = (rank.error and rank.error.line) or (activity and activity.line) or None
     if activity is None or not activity.operations:
         return Position(rank=rank.rank, part=part, state=state, line=line)
     current = endings.waits_in(rank) or waits.unfinished(activity)

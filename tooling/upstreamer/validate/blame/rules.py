@@ -24,13 +24,19 @@ def find_cause(ranks: Sequence[Rank], hang: str | None) -> Cause | None:
     if all(rank.passed for rank in ranks):
         return None
     side = _FailedSide(ranks, hang)
-    cause = _mismatch(side) or _own_failure(side) or _absence(side) or _cycle(side) or side.symptom
+    rules = (_mismatch, _own_failure, _absence, _different_members, _cycle)
+    cause = next(filter(None, (rule(side) for rule in rules)), side.symptom)
     if side.fatal_mismatch or not side.own_failures:
         cause = _narrow_to_handlers(cause, ranks)
     if side.mismatches and side.mismatches[0] is not side.fatal_mismatch:
         earlier = suspects.of_mismatch(side.mismatches[0], side.records).detail
         cause = with_detail(cause, f"the records also show {earlier}")
-    return with_positions(cause, ranks)
+    for group in side.disputed_groups[:1]:
+        if (members := suspects.of_members(group, side.records).detail) not in cause.detail:
+            cause = with_detail(cause, f"the records also show {members}")
+    if set(cause.ranks) <= set(cause.seen_on):
+        cause = replace(cause, seen_on=())
+    return with_positions(_with_dead_threads(cause, ranks), ranks)
 
 
 def _mismatch(side: "_FailedSide") -> Cause | None:
@@ -40,7 +46,7 @@ def _mismatch(side: "_FailedSide") -> Cause | None:
     cause = _blaming(side.symptom, suspects.of_mismatch(collective, side.records))
     if cause.kind == "hang":
         return cause
-    message = f"{cause.message}\nmismatch: {suspects.describe_difference(collective)}"
+    message = f"{cause.message}\nmismatch: {suspects.describe_difference(collective, side.records)}"
     return replace(cause, kind="mismatch", message=message)
 
 
@@ -82,8 +88,15 @@ def _absence(side: "_FailedSide") -> Cause | None:
     return _blaming(side.symptom, suspects.of_absence(_numbers(absent), edges)) if absent else None
 
 
+def _different_members(side: "_FailedSide") -> Cause | None:
+    """Rule 4. Ranks wait in a group that they made with different members."""
+    waited_in = {call.group for calls in side.held_up_in.values() for call in calls}
+    group = next((group for group in side.disputed_groups if group in waited_in), None)
+    return _blaming(side.symptom, suspects.of_members(group, side.records)) if group else None
+
+
 def _cycle(side: "_FailedSide") -> Cause | None:
-    """Rule 4. Ranks wait for each other: the minority is at fault."""
+    """Rule 5. Ranks wait for each other: the minority is at fault."""
     cycle = suspects.of_cycle(side.edges, side.records_at_first_timeout)
     return _blaming(side.symptom, cycle) if cycle else None
 
@@ -118,6 +131,14 @@ def _narrow_to_handlers(cause: Cause, ranks: Sequence[Rank]) -> Cause:
     return replace(cause, ranks=tuple(handled), message=message, undecided=False)
 
 
+def _with_dead_threads(cause: Cause, ranks: Sequence[Rank]) -> Cause:
+    """A hang at a rank whose thread has died most likely comes from that thread's exception."""
+    named = (rank.activity for rank in ranks if rank.rank in cause.ranks and cause.kind == "hang")
+    deaths = dict.fromkeys(own.dead_thread for own in named if own and own.dead_thread)
+    texts = [f"after a thread died of {death}" for death in deaths]
+    return replace(cause, message="\n".join([cause.message, *texts]))
+
+
 class _FailedSide:
     """What the rules need to know about the ranks."""
 
@@ -125,6 +146,8 @@ class _FailedSide:
         self.ranks, self.hang = ranks, hang
         self.records = {rank.rank: rank.activity for rank in ranks if rank.activity}
         self.mismatches = suspects.mismatches(self.records)
+        groups = dict.fromkeys(group for record in self.records.values() for group in record.groups)
+        self.disputed_groups = [g for g in groups if waits.members_differ(g, self.records)]
         # Most telling first. An abort may come from a communication thread that lost the culprit.
         self.own_failures = sorted(
             (rank for rank in ranks if endings.failed(rank) and not endings.is_victim(rank)),
@@ -141,13 +164,14 @@ class _FailedSide:
                 rank for rank in own if endings.failure_key(rank) == endings.failure_key(own[0])
             ]
             alike.sort(key=lambda rank: rank.rank)  # so that the text does not depend on timing
-            messages = dict.fromkeys(map(endings.message, alike))
-            return Cause(endings.kind(own[0]), _numbers(alike), "\n".join(messages))
+            message = "\n".join(dict.fromkeys(map(endings.message, alike)))
+            return Cause(endings.kind(own[0]), _numbers(alike), message, seen_on=_numbers(alike))
         failed = sorted(filter(endings.failed, ranks), key=endings.failed_at)
         running = list(filter(endings.running, ranks))
         if timed_out := list(filter(endings.gave_up_waiting, failed)):
             message = f"hang: {endings.message(timed_out[0])}"
-            return Cause("hang", _numbers(ranks), message, undecided=len(ranks) > 1)
+            seen_on = _numbers(timed_out)
+            return Cause("hang", _numbers(ranks), message, len(ranks) > 1, seen_on=seen_on)
         if not failed:
             return Cause("hang", _numbers(running), f"hang: {self.hang}", len(running) > 1)
         went_on = [*failed, *running]

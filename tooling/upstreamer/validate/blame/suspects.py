@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from upstreamer.evidence.wording import name_ranks, place_operation
+from upstreamer.evidence.wording import name_ranks, numbers, place_operation
 from upstreamer.harness.shared import waits
 from upstreamer.harness.shared.activity import Activity, Operation, channel
 from upstreamer.harness.shared.waits import Activities
@@ -21,6 +21,7 @@ class Wait(NamedTuple):
 Waits = Mapping[int, Wait]  # by the rank that waits
 Collective = dict[int, Operation]  # each member's part in one collective, by rank
 K = TypeVar("K", bound=Hashable)
+_MOST_SPLITS = 4  # that a detail lists
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ def mismatches(records: Activities) -> list[Collective]:
     return sorted(disputed, key=lambda collective: min(part.at for part in collective.values()))
 
 
-def describe_difference(collective: Collective) -> str:
+def describe_difference(collective: Collective, records: Activities) -> str:
+    if not waits.differ_in_kind(collective, records):
+        return "splits that differ"
     if len({part.name for part in collective.values()}) > 1:
         return "different collectives"
     same_type = len({part.dtypes[:1] for part in collective.values()}) == 1
@@ -44,11 +47,33 @@ def describe_difference(collective: Collective) -> str:
 
 
 def of_mismatch(collective: Collective, records: Activities) -> Suspects:
-    parts = collective.items()
+    difference, parts = describe_difference(collective, records), collective.items()
     camps = _camps({rank: waits.signature(part, records[rank].queued) for rank, part in parts})
-    return _vote(
-        camps, f"{describe_difference(collective)}: {_who_is_where(reversed(camps), collective)}"
-    )
+    if camps[1:]:
+        return _vote(camps, f"{difference}: {_who_is_where(reversed(camps), collective)}")
+    splits = waits.unequal_splits(collective, records)
+    pairs = [{split.sender, split.receiver} for split in splits]
+    # A rank that disagrees with several others is outvoted by them.
+    ranks = set.intersection(*pairs) or set.union(*pairs)
+    told = [
+        f"rank {sender} sends {sent} elements to rank {receiver}, which expects {expected}"
+        for sender, receiver, sent, expected in splits[:_MOST_SPLITS]
+    ]
+    call = collective[splits[0].sender]
+    detail = f"{difference} in {place_operation(replace(call, sizes=()))}: {'; '.join(told)}"
+    return Suspects(tuple(sorted(ranks)), detail, undecided=len(ranks) > 1)
+
+
+def of_members(group: str, records: Activities) -> Suspects:
+    """Of ranks that made different groups under one name."""
+    members = {rank: own.groups[group] for rank, own in records.items() if group in own.groups}
+    camps = _camps(members)
+    places = (f"[{numbers(members[camp[0]])}] on {name_ranks(camp)}" for camp in camps)
+    detail = f"different members in group {group}: {'; '.join(places)}"
+    if set(members) <= set(members[camps[0][0]]):
+        return _vote(camps, detail)
+    # Each made only its own group, and all of them should have made every one.
+    return Suspects(tuple(sorted(members)), detail, undecided=True)
 
 
 def as_of(time: float, activity: Activity) -> Activity:
@@ -100,7 +125,7 @@ def of_cycle(edges: Waits, records: Activities) -> Suspects | None:
         if call.peer is not None and call.peer in calls and not calls[call.peer].is_message
     }
     if unanswered:
-        return _of_messages(unanswered, calls, records)
+        return _of_messages(unanswered, edges, records)
     if any(call.is_message for call in calls.values()):
         camps = _camps({rank: (call.name, call.peer) for rank, call in calls.items()})
         detail = f"they wait for each other: {_who_is_where(camps, calls)}"
@@ -114,22 +139,43 @@ def of_cycle(edges: Waits, records: Activities) -> Suspects | None:
     return Suspects(tuple(sorted(cycle)), detail, undecided=True)
 
 
-def _of_messages(unanswered: Mapping[int, int], calls: Collective, records: Activities) -> Suspects:
-    """A missing send looks just like a receive too many, unless most ranks make that same send."""
-    peers = sorted(set(unanswered.values()))
-    both = sorted({*unanswered, *peers})
+def _of_messages(unanswered: Mapping[int, int], edges: Waits, records: Activities) -> Suspects:
+    """Each of `unanswered` waits for a message with a peer, and that peer waits in a collective.
+
+    Either the peer skipped its end of the message, or the waiter went past the collective. The
+    other ranks' messages may tell which. If they have none, the two look just the same.
+    """
+    waiters, peers = sorted(unanswered), sorted(set(unanswered.values()))
+    both = sorted({*waiters, *peers})
+    calls = {rank: edge.call for rank, edge in edges.items()}
     detail = f"a message has no counterpart: {_who_is_where([[rank] for rank in both], calls)}"
-    first = calls[min(unanswered)]
-    lacking = "send" if first.name == "recv" else "recv"
+    message, collective = calls[waiters[0]], edges[peers[0]]
+    members = records[waiters[0]].groups.get(message.group, ())
+    others = [rank for rank in members if rank not in both]
 
-    def total(rank: int) -> int:
-        posted = records[rank].posted if rank in records else {}
-        return sum(n for key, n in posted.items() if key.startswith(f"{first.group} {lacking} "))
+    def posted(rank: int, name: str, peer: int | None = None) -> int:
+        start = f"{message.group} {name} {'' if peer is None else f'{peer} '}"
+        counts = records[rank].posted if rank in records else {}
+        return sum(count for key, count in counts.items() if key.startswith(start))
 
-    members = records[min(unanswered)].groups.get(first.group, ())
-    usual, *odd = _camps({rank: total(rank) for rank in members})
-    if odd == [peers] and len(usual) > len(peers) and total(peers[0]) < total(usual[0]):
+    lacking = "send" if message.name == "recv" else "recv"
+    usual, *odd = _camps({rank: posted(rank, lacking) for rank in members})
+    by_peers = min(posted(peer, lacking) for peer in peers)
+    by_waiters = min(posted(waiter, message.name) for waiter in waiters)
+    waiters_are_ahead = all(posted(rank, message.name) < by_waiters for rank in others)
+    peers_are_behind = any(posted(rank, lacking) > by_peers for rank in others)
+    if peers_are_behind and not waiters_are_ahead and odd == [peers] and len(usual) > len(peers):
         return Suspects(tuple(peers), f"{detail}; it made fewer {lacking}s than every other rank")
+
+    size = len(records[peers[0]].groups.get(collective.call.group, ()))
+    most_wait_for_them = collective.absent == set(waiters) and size > 2 * len(waiters)
+    others_take_part = any(
+        posted(rank, name) or posted(waiters[0], name, rank)
+        for rank in others
+        for name in ("send", "recv")
+    )
+    if waiters_are_ahead and not peers_are_behind and most_wait_for_them and others_take_part:
+        return Suspects(tuple(waiters), f"{detail}; it went past what most ranks wait in")
     return Suspects(tuple(both), detail, undecided=True)
 
 
