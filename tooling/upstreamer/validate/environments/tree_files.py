@@ -1,6 +1,6 @@
 """The text files of one tree, as a checkout of it would show them."""
 
-import codecs
+import json
 import posixpath
 from dataclasses import dataclass
 
@@ -20,9 +20,7 @@ class TreeFiles:
         if entry is None or is_folder(entry):
             return None
         data = self.repository.content(entry)
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
-        text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-        return text.replace("\r\n", "\n")
+        return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n")
 
     def names(self, folder: str) -> list[str]:
         """Of the files and folders directly in it."""
