@@ -71,7 +71,8 @@ class Heartbeat:
             comms, before = self._comms, self._comms.progress()
             waits_for_thread = self.threads.waits_for_another(self._main)
             blocked = question > 0 and (before[1] or waits_for_thread)
-            blocked = blocked and self.threads.all_blocked({*comms.waiting} - comms.limited)
+            unlimited = {*comms.waiting} - comms.limited
+            blocked = blocked and self.threads.all_blocked(unlimited, is_under_way=before[1])
             activity, backends = comms.activity()
             frame = self.threads.caller(self._main, {*comms.waiting})
             frames = traceback.extract_stack(frame) if frame else []

@@ -41,11 +41,11 @@ class Threads:
         frame = sys._current_frames().get(ident)
         return self._has_had_threads and frame is not None and _is_parked(frame)
 
-    def all_blocked(self, communicating: Collection[int]) -> bool:
+    def all_blocked(self, communicating: Collection[int], *, is_under_way: bool) -> bool:
         """`communicating` are the threads that are known to wait for other ranks.
 
-        A wait in torch's C++, as in DDP's backward pass, shows as a thread that sleeps and is
-        never woken. So does a wait for another thread.
+        A wait for another thread shows as one that sleeps and is never woken. So does a wait in
+        torch's C++, as in DDP's backward pass, which counts only while an operation `is_under_way`.
         """
         known = {thread.ident: thread for thread in threading.enumerate()}
         sleepers, services, any_is_parked = [], [], False
@@ -57,7 +57,8 @@ class Threads:
                 services.append(frame)
                 continue
             is_parked = self._has_had_threads and _is_parked(frame)
-            if thread is None or not (is_parked or _waits_unseen(frame)):
+            waits_unseen = is_under_way and _module(frame).startswith(_WAIT_UNSEEN)
+            if thread is None or not (is_parked or waits_unseen or _is_idle_worker(frame)):
                 return False
             any_is_parked |= is_parked
             # After a fork, the main thread's own `native_id` is still its parent's.
@@ -85,10 +86,8 @@ def _is_parked(frame: FrameType) -> bool:
     return frame.f_locals.get("timeout") in (None, -1)
 
 
-def _waits_unseen(frame: FrameType) -> bool:
-    """Whether a thread that sleeps here waits for a collective, or is a pool's idle worker."""
-    is_idle = (_module(frame), frame.f_code.co_name) == ("concurrent.futures.thread", "_worker")
-    return is_idle or _module(frame).startswith(_WAIT_UNSEEN)
+def _is_idle_worker(frame: FrameType) -> bool:
+    return (_module(frame), frame.f_code.co_name) == ("concurrent.futures.thread", "_worker")
 
 
 def _is_service(thread: threading.Thread | None, frame: FrameType) -> bool:
