@@ -101,7 +101,7 @@ def test_clean_keeps_a_checkout_whose_source_is_gone(ws, upstream, gone):
 
 @pytest.mark.slow
 def test_validate_can_be_told_which_to_use_and_the_files_stay_the_truth(ws, tmp_path):
-    ws.add_validation("assert toy.MINE")
+    ws.add_validation("assert toy.MINE", fails_with="MINE")
     ws.ok("apply", "toy/fix")
     edit(ws.checkout)
     assert "commit first" in ws.fails(2, "validate", "--use", "checkout")

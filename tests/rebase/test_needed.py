@@ -103,6 +103,7 @@ def test_a_stacked_series_is_checked_on_its_parents_patches(ws, upstream):
     write(ws.root, {"validation/top.py": "import toy\nassert toy.FIXED\nimport toy.more\n"})
     with (ws.root / "patches/toy/top/series.toml").open("a") as file:
         file.write('[[validation]]\nname = "top"\nscript = "validation/top.py"\nranks = 1\n')
+        file.write('fails_with = "toy.more"\n')
     upstream.commit({"README": "new\n"})
     rows = ws.ok("rebase", "--check", "--validate").rows
     assert [row["finding"] for row in rows.values()] == ["needed", "needed"]

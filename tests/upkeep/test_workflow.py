@@ -127,5 +127,7 @@ def test_a_missing_gpu_is_a_warning_but_a_missing_download_fails_and_is_reported
 
     write(ws.root, {"patches/toy/broken/series.toml": "?"})
     assert run_step(ws, "Write the report").returncode == 2
-    assert "**1 error**, **1 not validated**" in (ws.root.parent / "summary").read_text()
+    summary = (ws.root.parent / "summary").read_text()
+    assert "**1 error**, **1 failed**" in summary
+    assert "No matching distribution found for not-in-the-index" in summary
     assert (ws.root.parent / "report/report.html").is_file()

@@ -144,7 +144,7 @@ def test_no_side_counts_that_ran_another_copy(series, tmp_path, how):
             f"subprocess.run([sys.executable, '-c', 'import toy'], cwd={str(other)!r}, env={env})"
         )
         validation = guard(ws, f"import subprocess, sys\n{start}")
-    assert (validation["verdict"], validation["after"]["cause"]["kind"]) == (
+    assert (validation["verdict"], validation["before"]["cause"]["kind"]) == (
         "inconclusive",
         "import",
     )

@@ -176,7 +176,9 @@ def test_a_helper_behind_a_link_is_an_input_and_its_old_bytecode_is_not_run(ws, 
 
 
 def test_writing_or_mending_a_helper_starts_afresh(ws):
-    assert ws.validate(prelude="import toy, helper").validation["verdict"] == "still-failing"
+    assert (
+        "lacks the module helper" in ws.validate(prelude="import toy, helper").validation["reason"]
+    )
     write(ws.root, {"validation/toy/helper.py": "def ("})
     assert "helper.py was added" in ws.fails(1, "describe", "toy/fix")
     assert ws.run("validate").validation["verdict"] == "still-failing"
