@@ -37,6 +37,7 @@ def cpu(workspace):
         ({"time": "an hour"}, "write minutes"),
         ({"options": ["--nodes=4"]}, "--nodes cannot be set"),
         ({"options": ["-N 4"]}, "--name=value"),
+        ({"srun_options": ["--ntasks=4"]}, "--ntasks cannot be set"),
         ({"gpus_per_node": -1}, "gpus_per_node"),
         ({"partiton": "gpu"}, "partiton"),
         ({"name": "too"}, "no cluster profile 'two'"),

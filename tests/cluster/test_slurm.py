@@ -359,7 +359,7 @@ def test_a_job_that_does_not_get_to_run_says_why(ws, slurm):
         assert "node-a" not in ws.description()
     add_profile(ws, "small", ranks_per_node=1)
     outcome = ws.run("validate", "--on", "small", "--ranks", 3)
-    assert_inconclusive(outcome, "can never start")
+    assert_inconclusive(outcome, "it asks for 3 nodes, and the partition gives at most 2")
 
     add_profile(ws, "python", python="~/missing/python")
     assert "home/missing/python" in ws.fails(4, "validate", "--on", "python")
@@ -368,3 +368,52 @@ def test_a_job_that_does_not_get_to_run_says_why(ws, slurm):
     assert len(ws.records()) == 4
     assert json.loads(ws.ok("collect").out)["series"] == []
     wait_for(lambda: not slurm.call("squeue", "-h"))
+
+
+def test_a_job_that_waits_for_a_drained_node_keeps_its_place(ws, slurm):
+    add_profile(ws, ranks_per_node=1)
+    ws.add_validation()
+    slurm.call("scontrol", "update", "NodeName=node-b", "State=DRAIN", "Reason=repairs")
+    try:
+        job = ws.ok("validate", "--on", "two", "--detach").row["job"]["id"]
+        wait_for(lambda: slurm.call("squeue", "-h", "-o%r", "-j", job) != "None")
+        assert ws.run("collect").row["job"]["state"] == "PENDING"
+    finally:
+        slurm.call("scontrol", "update", "NodeName=node-b", "State=RESUME")
+    assert ws.ok("collect", "--wait").validation["verdict"] == "fixed"
+
+
+@pytest.mark.parametrize(
+    ("partition", "reason", "state"),
+    [
+        ("main", "InvalidAccount", "PENDING"),
+        ("main", "BadConstraints", "PENDING"),
+        ("main", "PartitionNodeLimit", "PENDING"),
+        ("main", "PartitionConfig", "PENDING"),
+        ("main,urgent", "PartitionTimeLimit", "PENDING"),
+        ("main", "QOSMaxWallDurationPerJobLimit", "CANCELLED"),
+    ],
+)
+def test_a_pending_job_is_cancelled_only_if_it_can_never_start(
+    ws, slurm, monkeypatch, tmp_path, partition, reason, state
+):
+    """The job is held, and shown with a reason that other versions or settings of Slurm give."""
+    add_profile(ws, partition=partition, ranks_per_node=1, options=["--hold"])
+    ws.add_validation()
+    job = ws.ok("validate", "--on", "two", "--detach").row["job"]["id"]
+    reworded = f'{slurm.bin}/squeue "$@" | sed s/JobHeldUser/{reason}/'
+    stand_in(monkeypatch, tmp_path, "squeue", reworded)
+    shown = ws.run("collect").row["job"]
+    assert (shown["state"], shown["reason"], slurm.state(job)) == (state, reason, state)
+
+
+def test_srun_gets_the_profiles_options_on_every_node(ws, slurm, tmp_path):
+    prolog = tmp_path / "task prolog"
+    prolog.write_text("#!/bin/sh\necho export STARTED_BY=srun-on-$(hostname)\n")
+    prolog.chmod(0o755)
+    add_profile(ws, ranks_per_node=1, srun_options=[f"--task-prolog={prolog}"])
+    ws.add_validation(f"print(os.environ['STARTED_BY'])\n{PROOF}")
+    after = ws.ok("validate", "--on", "two").validation["after"]
+    assert [re.search("srun-on-.*", log)[0] for log in logs(after)] == [
+        f"srun-on-{node}" for node in NODES
+    ]

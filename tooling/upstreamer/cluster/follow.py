@@ -64,8 +64,9 @@ def _status(job: PendingJob, queued: Queued | None) -> JobStatus:
         there = f"the {scheduler.name} cluster {job.site}"
         message = f"{job.label} went to {there}, and this is {here}"
         return JobStatus(job, False, error=UnavailableError(message, "Collect it there."))
-    if hopeless := queued.never_starts:
+    if why := scheduler.why_never_starts(queued):
         scheduler.cancel(job.name)
+        hopeless = f"can never start: {why}"
         return JobStatus(job, True, "CANCELLED", queued.reason, queued.id, hopeless)
     if queued.succeeded and _is_on_its_way(job):
         return JobStatus(job, False, queued.state, "its files have not arrived yet", queued.id)

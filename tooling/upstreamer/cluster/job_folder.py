@@ -94,7 +94,7 @@ class JobFolder:
             folder, boot = self.task(index), str(self.harness / "boot.py")
             agent = [task.python, boot, "supervisor.agent:run", str(folder / "job.json")]
             start = scheduler.on_each_node(
-                [*agent, *scheduler.node_variables], len(task.job.layout)
+                [*agent, *scheduler.node_variables], len(task.job.layout), profile.srun_options
             )
             log = shlex.quote(str(folder / _TASK_LOG))
             lines += [f"{start} >> {log} 2>&1", f"upstreamer_note task-{index} $?"]

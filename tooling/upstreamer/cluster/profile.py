@@ -37,6 +37,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     python: str | None = None
     setup: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    srun_options: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         with checking("name"):
@@ -49,11 +50,12 @@ class Profile(Struct, frozen=True, kw_only=True):
                     check_argument(value, key)
         if isinstance(self.time, str) and not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", self.time):
             raise BadValueError("time", "write minutes, or [DAYS-]HOURS:MINUTES:SECONDS")
-        for option in self.options:
-            if not (match := re.fullmatch(r"--([a-z][a-z-]*)(=[^\0]*)?", option)):
-                raise BadValueError("options", f"write {option!r} as --name or --name=value")
-            if match[1] in SCHEDULERS[self.scheduler].reserved_options:
-                raise BadValueError("options", f"--{match[1]} cannot be set for a validation's job")
+        for key in ("options", "srun_options"):
+            for option in getattr(self, key):
+                if not (match := re.fullmatch(r"--([a-z][a-z-]*)(=[^\0]*)?", option)):
+                    raise BadValueError(key, f"write {option!r} as --name or --name=value")
+                if match[1] in SCHEDULERS[self.scheduler].reserved_options:
+                    raise BadValueError(key, f"--{match[1]} cannot be set for a validation's job")
 
     def room(self, validation: Validation) -> int:
         """How many of its ranks one node holds."""

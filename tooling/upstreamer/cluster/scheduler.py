@@ -31,7 +31,6 @@ class Queued:
     reason: str | None  # why it waits
     has_ended: bool
     succeeded: bool
-    never_starts: str | None  # why it would wait for good
 
 
 class Scheduler(Protocol):
@@ -48,14 +47,20 @@ class Scheduler(Protocol):
     def cpus_per_node(self, partition: str | None) -> int | None:
         """Of the smallest node that a job may get."""
 
-    def on_each_node(self, command: Sequence[str], nodes: int) -> str:
-        """A line of the script that runs `command` once on each of so many nodes, and waits."""
+    def on_each_node(self, command: Sequence[str], nodes: int, options: Sequence[str]) -> str:
+        """A line of the script that runs `command` once on each of so many nodes, and waits.
+
+        `options` are the profile's, for the program that starts it there.
+        """
 
     def submit(self, request: Request) -> str | None:
         """Returns the job's id, if that is told."""
 
     def queue(self) -> dict[str, Queued]:
         """All of the user's jobs, by name, in one request."""
+
+    def why_never_starts(self, job: Queued) -> str | None:
+        """Why a job would wait for good, only if that is certain: it is then cancelled."""
 
     def cancel(self, name: str) -> None: ...
 

@@ -30,17 +30,18 @@ _LAST_WORDS = {
     "DUE TO NODE FAILURE": "NODE_FAIL",
     "": "CANCELLED",
 }
-# Slurm accepts such a job, and leaves it pending for good.
-_HOPELESS = {
+# Reasons for which a job that Slurm has accepted stays pending for good: each compares the request
+# with a fixed setting. Others only sound final. A job with `InvalidAccount` can still start where
+# there is no accounting database, and one with `BadConstraints` when a node's features change.
+_FINAL_REASONS = {
     "PartitionTimeLimit": "it asks for more time than the partition allows",
-    "PartitionNodeLimit": "it asks for a number of nodes that the partition cannot give",
-    "PartitionConfig": "it asks for more time, nodes or CPUs than the partition gives",
-    "BadConstraints": "no nodes meet its constraints",
     "DependencyNeverSatisfied": "it depends on a job that has failed",
-    "Invalid(Account|QOS)|(Account|QOS)NotAllowed": "its account or QOS may not be used there",
+    "(Account|QOS)NotAllowed": "its account or QOS may not be used there",
     r"(QOS|Assoc)Max\w*Per(Job|Node)\w*|MaxMemPerLimit": "it asks for more than one job may have",
     r"QOSMin\w*": "it asks for less than a job must have",
 }
+# Slurm gives these for a job that is too large, but also while nodes are only drained or down.
+_TOO_FEW_NODES = ("PartitionNodeLimit", "PartitionConfig")
 # The variables of a job that we run in, our own devices, and what would filter or block a command.
 _NOT_PASSED_ON = re.compile(
     r"SLURM_(?!CONF|JWT|CLUSTERS)|SINFO_|SQUEUE_|SCANCEL_|SBATCH_(WAIT$|ARRAY|ERROR)"
@@ -72,12 +73,12 @@ class Slurm:
         ]
         return min(counts, default=None)
 
-    def on_each_node(self, command: Sequence[str], nodes: int) -> str:
-        options = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-        options += ["--export=ALL", "--kill-on-bad-exit=0", f"--wait={_LINGER_SECONDS}"]
+    def on_each_node(self, command: Sequence[str], nodes: int, options: Sequence[str]) -> str:
+        ours = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+        ours += ["--export=ALL", "--kill-on-bad-exit=0", f"--wait={_LINGER_SECONDS}"]
         # Not every version of srun takes this from the allocation.
         cpus = '--cpus-per-task="${SLURM_CPUS_PER_TASK:-1}"'
-        return f"srun {cpus} {shlex.join([*options, *command])}"
+        return f"srun {cpus} {shlex.join([*ours, *options, *command])}"
 
     def submit(self, request: Request) -> str | None:
         failing = "Slurm did not take the job, so it can never start"
@@ -90,6 +91,22 @@ class Slurm:
         listing = _call("squeue", *options, "--format=%i|%T|%r|%j")
         rows = (line.strip().split("|", 3) for line in listing.splitlines())
         return {row[3]: queued(*row[:3]) for row in rows if row[3:]}
+
+    def why_never_starts(self, job: Queued) -> str | None:
+        reason = job.reason or ""
+        final = [why for pattern, why in _FINAL_REASONS.items() if re.fullmatch(pattern, reason)]
+        if not final and reason not in _TOO_FEW_NODES:
+            return None
+        asked = _call("squeue", "--noheader", "--all", f"--jobs={job.id}", "--format=%P|%q|%D")
+        # With a list of partitions or of QOS, the reason may hold for only one of them.
+        if not (single := re.fullmatch(r"([^,|]+)\|[^,|]*\|(\d+)", asked)):
+            return None
+        if final:
+            return f"{final[0]} ({reason})"
+        nodes, most = int(single[2]), _most_nodes(single[1])
+        if most is None or nodes <= most:
+            return None
+        return f"it asks for {nodes} nodes, and the partition gives at most {most}"
 
     def cancel(self, name: str) -> None:
         _call("scancel", f"--user={os.getuid()}", f"--name={name}", failing="cannot cancel the job")
@@ -104,15 +121,19 @@ class Slurm:
 
 def queued(job_id: str, state: str, reason: str) -> Queued:
     waits = state == "PENDING" and reason != "None"
-    hopeless = [why for pattern, why in _HOPELESS.items() if re.fullmatch(pattern, reason)]
     return Queued(
         job_id,
         state,
         reason if waits else None,
         has_ended=state in _ENDINGS,
         succeeded=state == "COMPLETED",
-        never_starts=f"can never start: {hopeless[0]} ({reason})" if waits and hopeless else None,
     )
+
+
+def _most_nodes(partition: str) -> int | None:
+    """How many nodes one job could get there, if all of them were up."""
+    settings = _call("scontrol", "--all", "show", "partition", partition)
+    return min(map(int, re.findall(r"\b(?:Max|Total)Nodes=([1-9]\d*)\s", settings)), default=None)
 
 
 def sbatch_arguments(request: Request) -> list[str]:
