@@ -31,13 +31,14 @@ class GitHub:
         self.folder = folder
         self.tokens = {who: secrets.token_hex(20) for who in ("maintainer", "contributor", "rival")}
         self.parents, self.moved = {}, {}
+        self.scopes, self.private, self.members = "repo, workflow", False, {"maintainer"}
         self.pulls, self.statuses, self.jobs = [], [], []
         self.log, self.faults = [], []
         self.interfere = lambda request, answer: answer()
         self._routes = {
             ("GET", "/user"): lambda who, query, body: (200, {"login": who}),
             ("GET", "/search/issues"): self._search,
-            ("GET", _REPO): lambda who, query, body, repo: (200, self._repo(repo, whole=True)),
+            ("GET", _REPO): self._get_repo,
             ("POST", _REPO + "/forks"): self._fork,
             ("GET", _REPO + "/pulls"): self._list,
             ("POST", _REPO + "/pulls"): self._create,
@@ -147,6 +148,8 @@ class GitHub:
                 headers["Link"] = f'<{self.api}{path}?{following}>; rel="next"'
             fields = fields[(page - 1) * PAGE : page * PAGE]
         data = json.dumps(operation.reply(status, fields)).encode()
+        if who and not self.tokens[who].startswith("github_pat_"):
+            headers["X-OAuth-Scopes"] = self.scopes
         headers["ETag"] = f'"{hashlib.sha256(data).hexdigest()}"'
         if request.headers["If-None-Match"] == headers["ETag"]:
             return 304, headers, b""
@@ -160,6 +163,11 @@ class GitHub:
         }
         parent = whole and self.parents[repo]
         return {**fields, "parent": self._repo(parent)} if parent else fields
+
+    def _get_repo(self, who, query, body, repo):
+        may_push = who in self.members or repo.startswith(f"{who}/")
+        rights = {"private": self.private, "permissions": {"push": may_push}}
+        return 200, {**self._repo(repo, whole=True), **rights}
 
     def _fork(self, who, query, body, repo):
         own = (each for each in self.parents if self.parents[each] == repo)

@@ -138,13 +138,24 @@ class Remote:
         commit = next((line.split()[0] for line in listed if line.endswith(f"\t{ref}")), None)
         if commit is None or self._repository.find_commit(f"refs/fetched/{commit}"):
             return commit
-        options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
-        deepen = ("--unshallow",) * self._repository.is_shallow
-        self._checked("fetch", *options, *deepen, "--", self._url, ref)
+        self._fetch([ref])
         if self._repository.find_commit(commit) is None:
             raise UnavailableError(f"{ref} moved while it was fetched", "Run the command again.")
         self._repository.git("update-ref", f"refs/fetched/{commit}", commit)
         return commit
+
+    def fetch_branches(self) -> list[str]:
+        """The commits that the branches are at. No ref keeps them."""
+        listed = self._checked("ls-remote", "--heads", "--", self._url).text.splitlines()
+        heads = sorted({line.split()[0] for line in listed})
+        if heads:
+            self._fetch(heads)
+        return heads
+
+    def pushes_over_http(self) -> bool:
+        """`pushInsteadOf` can send a push another way, such as ssh, where no token is used."""
+        listed = self._git("-c", f"remote.asked.url={self._url}", "remote", "--verbose").text
+        return bool(re.search(r"(?m)^asked\thttps?://.* \(push\)$", listed))
 
     def push(self, commit: str, branch: str, expected: str | None) -> None:
         """Only if the branch is still at `expected`, or with None still absent."""
@@ -159,6 +170,11 @@ class Remote:
             )
         if pushed.code != 0:
             raise self._failure("push to", pushed)
+
+    def _fetch(self, wanted: Iterable[str]) -> None:
+        options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
+        deepen = ("--unshallow",) * self._repository.is_shallow
+        self._checked("fetch", *options, *deepen, "--", self._url, *wanted)
 
     def _git(self, *args: str) -> Finished:
         return self._repository.git(*args, env=self._env, as_user=True, check=False)

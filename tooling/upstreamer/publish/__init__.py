@@ -6,6 +6,7 @@ local record of an earlier one, so a second run finishes what a failure left. St
 
 - `target` finds the fork, the branch and the pull request; `similar` looks for other people's.
 - `commits` makes the commits to push; `lost_commits` refuses a push that would drop someone's work.
+- `token_rights` refuses a token that lacks what the plan needs.
 - `body` composes the title and body, of which only the block in `body_block` is ours.
 - `sync` is `status --sync`, and `import_pull` is `import --pr`.
 - `forge/` talks to GitHub or Gitea.

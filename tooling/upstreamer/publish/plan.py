@@ -19,6 +19,7 @@ from upstreamer.publish.commits import PlannedCommit, plan_commits
 from upstreamer.publish.forge import open_forge
 from upstreamer.publish.forge.interface import Forge
 from upstreamer.publish.lost_commits import ForcePush
+from upstreamer.publish.token_rights import refuse_weak_token
 from upstreamer.upstream import trees
 from upstreamer.upstream.side_trees import side_trees
 from upstreamer.upstream.trees import SeriesCommits
@@ -128,7 +129,7 @@ def plan(context: Context, description: Description, options: PublishOptions) ->
     others, notes = similar.search(forge, description, built, to.pull)
     notes += _overtaken(context, series, to.base, base_tip)
     notes += _notes(description, options, to, text)
-    return PublishPlan(
+    planned = PublishPlan(
         description,
         options,
         forge,
@@ -142,6 +143,8 @@ def plan(context: Context, description: Description, options: PublishOptions) ->
         others,
         notes,
     )
+    refuse_weak_token(forge, to, built, planned.actions)
+    return planned
 
 
 def _not_on_branch(series: StoredSeries, pin: str, base: str) -> CheckError:

@@ -68,6 +68,10 @@ class Client:
     def get(self, path: str, kind: type[T], **query: str | int) -> T:
         return next(self.pages(path, kind, **query))
 
+    def header(self, path: str, name: str) -> str | None:
+        """One header of a fresh reply. It can change while the body and its ETag do not."""
+        return self._ask("GET", self.api + path).headers.get(name)
+
     def items(self, path: str, kind: type[list[T]], **query: str | int) -> list[T]:
         return [item for page in self.pages(path, kind, **query, per_page=100) for item in page]
 

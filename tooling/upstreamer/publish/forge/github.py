@@ -11,7 +11,13 @@ from upstreamer.git.outgoing import Remote
 from upstreamer.git.repository import Repository
 from upstreamer.publish.forge.address import Address
 from upstreamer.publish.forge.client import Client, NotFoundError
-from upstreamer.publish.forge.interface import Branch, HostedRepository, PullRequest, PullSummary
+from upstreamer.publish.forge.interface import (
+    Branch,
+    HostedRepository,
+    PullRequest,
+    PullSummary,
+    TokenRights,
+)
 from upstreamer.publish.forge.token import find_token, how_to_sign_in
 from upstreamer.workspace.cache import Cache
 
@@ -35,16 +41,27 @@ class _Named(Struct):
     full_name: str
 
 
+class _Permissions(Struct):
+    push: bool = False
+
+
 class _Repo(_Named):
     clone_url: str
     default_branch: str
     parent: _Named | None = None
     source: _Named | None = None
+    private: bool = False
+    permissions: _Permissions | None = None
 
     def neutral(self) -> HostedRepository:
         family = (repo.full_name.lower() for repo in (self, self.parent, self.source) if repo)
         return HostedRepository(
-            self.full_name, self.clone_url, self.default_branch, frozenset(family)
+            self.full_name,
+            self.clone_url,
+            self.default_branch,
+            frozenset(family),
+            is_private=self.private,
+            user_may_push=bool(self.permissions and self.permissions.push),
         )
 
 
@@ -135,6 +152,13 @@ class GitHub:
     @cached_property
     def upstream(self) -> HostedRepository:
         return self._client.get(f"/repos/{self.address.repository}", _Repo).neutral()
+
+    def token_rights(self) -> TokenRights:
+        is_fine_grained = bool(self._token and self._token.value.startswith("github_pat_"))
+        listed = self._client.header("/user", "X-OAuth-Scopes")
+        if listed is None or is_fine_grained:
+            return TokenRights(None, is_fine_grained)
+        return TokenRights(frozenset(listed.replace(",", " ").split()), is_fine_grained)
 
     def find_repository(self, name: str) -> HostedRepository | None:
         with suppress(NotFoundError):

@@ -14,6 +14,8 @@ class HostedRepository(NamedTuple):
     url: str
     default_branch: str
     family: frozenset[str]  # its own name, and those that it was forked from, in lower case
+    is_private: bool
+    user_may_push: bool
 
     @property
     def owner(self) -> str:
@@ -46,6 +48,11 @@ class PullRequest(PullSummary):
     base: Branch  # at a commit that the pull request was made on
 
 
+class TokenRights(NamedTuple):
+    scopes: frozenset[str] | None  # None if the forge does not tell them
+    is_fine_grained: bool  # it then writes only to the repositories of one owner
+
+
 class Forge(Protocol):
     address: Address
 
@@ -56,6 +63,8 @@ class Forge(Protocol):
     @property
     def upstream(self) -> HostedRepository:
         """The upstream, under its present name if it has moved."""
+
+    def token_rights(self) -> TokenRights: ...
 
     def find_repository(self, name: str) -> HostedRepository | None: ...
 
