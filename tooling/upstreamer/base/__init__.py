@@ -9,4 +9,5 @@ Start with `errors`: each error that a user can act on has a kind, an exit code 
     markdown           find the headings and boxes of a text
     names, pull_links  check and parse what users type
     patterns           search with a user's regex, under a time limit
+    wording            shortens a list for a message
 """

@@ -83,7 +83,7 @@ def gather(
     prose = markdown.split_title(prose)[1]
     is_own_prose = bool(markdown.COMMENT.sub("", prose).strip())
     commits = commit_prose.from_commits([] if is_own_prose else list(series.patches.values()))
-    changed = sorted({path for patch in series.patches.values() for path in patch.diff.paths})
+    changed = series.changed_paths
     return TemplateVariables(
         title=redactor.written(conventions.titled(title, len(below) + 1, len(stack))),
         prose=markdown.with_code_closed(prose) if is_own_prose else commits.text,

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from upstreamer.base.names import COMMIT_ID
+from upstreamer.base.wording import first_few
 from upstreamer.evidence.wording import counted
 from upstreamer.workspace.pin import Pin
 
@@ -107,7 +108,7 @@ def summary(report: RebaseReport) -> str:
     files = [conflict.path for conflict in report.conflicts]
     parts = [
         _landing(report),
-        files and files[0] + (f" and {len(files) - 1} more" if files[1:] else ""),
+        first_few(files, 1),
         report.blocked_by and f"waits for {report.blocked_by}",
         report.dropped and f"{len(report.dropped)} dropped",
         report.taken_back_in and "taken back",

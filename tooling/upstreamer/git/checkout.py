@@ -8,6 +8,7 @@ from upstreamer.base import files
 from upstreamer.base.errors import InputError, UnexportedError
 from upstreamer.base.names import STOPPED_REBASE
 from upstreamer.base.process import Finished
+from upstreamer.base.wording import first_few
 from upstreamer.git.command import git
 from upstreamer.git.repository import ATTRIBUTES, COMMITTER, Repository
 
@@ -82,7 +83,7 @@ class Checkout:
         if in_the_way:
             raise UnexportedError(
                 f"the checkout {self.path} has work that git was told to ignore or overlook, and "
-                f"that a rebase could overwrite: {_some(in_the_way)}",
+                f"that a rebase could overwrite: {first_few(in_the_way)}",
                 "Nothing was touched. Move it out of the checkout, and rebase then.",
             )
 
@@ -111,7 +112,7 @@ class Checkout:
             if (self.repository.path / name).exists()
         ]
         if changed := [path for state, path in self.status() if state != "!!"]:
-            reasons.append(f"uncommitted changes to {_some(changed)}")
+            reasons.append(f"uncommitted changes to {first_few(changed)}")
         return reasons
 
     def unexported(
@@ -160,10 +161,10 @@ class Checkout:
         if work := self.unexported():
             return work
         if ignored := [path for _, path in self.status() if "__pycache__" not in path.split("/")]:
-            work.append(f"ignored files: {_some(ignored)}")
+            work.append(f"ignored files: {first_few(ignored)}")
         refs = self.git("for-each-ref", "--format=%(refname)").text.split()
         if others := [ref for ref in refs if ref not in _OURS]:
-            work.append(f"other branches, tags or stashes: {_some(others)}")
+            work.append(f"other branches, tags or stashes: {first_few(others)}")
         if (self.repository.path / "worktrees").is_dir():
             work.append("linked work trees")
         trees = set(self.git("log", "--format=%T", f"{PIN_TAG}..{_APPLIED}").text.split())
@@ -173,13 +174,13 @@ class Checkout:
         left = self.repository.git(*walk, stdin=exported).text.splitlines()
         rows = (line.split(" ", 2) for line in left)
         if lost := [row[0] for row in rows if row[1] not in trees and row[2:] != [COMMITTER[1]]]:
-            work.append(f"commits that only its reflog holds: {_some(lost)}")
+            work.append(f"commits that only its reflog holds: {first_few(lost)}")
         entries = self.repository.entries(_APPLIED)
         links = (path for path, (mode, _) in entries.items() if mode == "160000")
         if filled := [path for path in links if any((self.path / path).glob("*"))]:
-            work.append(f"files in submodules: {_some(filled)}")
+            work.append(f"files in submodules: {first_few(filled)}")
         if hidden := self._overlooked():
-            work.append(f"files whose changes git was told to overlook: {_some(hidden)}")
+            work.append(f"files whose changes git was told to overlook: {first_few(hidden)}")
         return work
 
     def copy_commits(self, target: Repository, base: str, head: str) -> list[str]:
@@ -246,7 +247,3 @@ def _outline(repository: Repository, pin: str, tip: str) -> bytes | None:
 
 def _with_folders(paths: set[str]) -> set[str]:
     return paths | {str(folder) for path in paths for folder in Path(path).parents}
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

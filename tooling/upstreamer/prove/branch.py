@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from upstreamer.base.errors import InputError, UnavailableError
 from upstreamer.base.locks import Say
+from upstreamer.base.wording import first_few
 from upstreamer.git import remote
 from upstreamer.git.clone import Clone
 from upstreamer.harness.shared.credentials import without_credentials
@@ -122,8 +123,7 @@ class Branch:
         paths = [line[3:] for line in lines if not line.startswith("??") or line.endswith(".py")]
         if not paths:
             return []
-        more = f" and {len(paths) - 1} more" if paths[1:] else ""
-        return [f"only commits count, so your edits to {paths[0]}{more} are left out"]
+        return [f"only commits count, so your edits to {first_few(paths, 1)} are left out"]
 
 
 def _tip_at_remote(clone: OwnClone, url: str, branch: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from upstreamer.base.wording import first_few
 from upstreamer.evidence.cases import PASSES
 from upstreamer.evidence.wording import counted
 from upstreamer.prove import naming, related_tests
@@ -90,9 +91,8 @@ def _disclosing(survey: Survey, first: Planned, changed: list[SortedTest]) -> Pl
     ]
     if not failing:
         return first
-    names = ", ".join(f"`{test.name.removeprefix(test.file + '::')}`" for test in failing[:3])
-    more = f" and {len(failing) - 3} more" if failing[3:] else ""
-    shows = f"This change adds or edits {names}{more} too, which did not pass here."
+    names = first_few([f"`{test.name.removeprefix(test.file + '::')}`" for test in failing])
+    shows = f"This change adds or edits {names} too, which did not pass here."
     return replace(first, validation=structs.replace(first.validation, shows=survey.public(shows)))
 
 

@@ -213,7 +213,7 @@ class Planner:
                 lines_total=sum(total for _, total in counts),
             )
         notes = list(line.notes)
-        paths = {path for patch in self.series.patches.values() for path in patch.diff.paths}
+        paths = set(self.series.changed_paths)
         if self._unseen and (unseen := sorted(paths - set(self._whole.files))):
             notes.append(
                 f"{self.to.label} does not ship {', '.join(unseen)}, so those were not compared"

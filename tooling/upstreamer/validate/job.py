@@ -67,8 +67,7 @@ def prepare(
         for name, listing in listings.items()
     }
     either = set[str]().union(*offered.values())
-    touched = [path for patch in series.patches.values() for path in patch.diff.paths]
-    touched = only.touched if only else touched
+    touched = only.touched if only else series.changed_paths
     every_file = set[str]().union(*listings.values())
     patched = packages.patched(every_file, upstream.import_path, touched)
 

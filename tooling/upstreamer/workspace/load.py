@@ -44,6 +44,11 @@ class StoredSeries:
         return self.settings.context or self.upstream.context
 
     @property
+    def changed_paths(self) -> list[str]:
+        """Of its own patches, sorted."""
+        return sorted({path for patch in self.patches.values() for path in patch.diff.paths})
+
+    @property
     def held_file(self) -> Path:
         """Keeps the parents' patches as they were for this pin, until this series follows them."""
         return self.folder / HELD_FILES.replace("*", self.settings.pin.identity[:12])

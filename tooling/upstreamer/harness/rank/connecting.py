@@ -31,8 +31,8 @@ def with_connecting(
     group = call.f_locals.get("group") or world.default_pg
     if "nccl" not in world.pg_backend_config.get(group, ""):
         return activity
-    members = activity.groups[group_named(world.pg_names[group])]
-    key = on_backend(group_named(world.pg_names[group]), "nccl")
+    made_as = group_named(world.pg_names[group])
+    members, key = activity.groups[made_as], on_backend(made_as, "nccl")
     # When it began is not known, only that it was after the last operation.
     at = max((operation.at for operation in activity.operations), default=0.0)
     if message := _MESSAGES.get(call.f_code.co_name):
