@@ -43,6 +43,7 @@ def test_a_commit_goes_from_red_to_green_on_real_ranks(empty, upstream, index, t
         import helper, ranged
         total = torch.ones(1)
         dist.all_reduce(total)
+        dist.destroy_process_group()  # or under plain torchrun, gloo may abort as Python exits
         assert "!! $HOME `id`\\n\\t" in helper.WORDS and os.environ["MODE"] == "a b"
         assert toy.mean(total.item(), ranged.SIZE) == 1, "the bug"
     """

@@ -86,3 +86,31 @@ def test_verdicts_are_the_same(ws, program, launcher, on):
     options = on(2 if "once" in program else 1)  # which starts its ranks itself, on one node
     verdicts = ws.run("validate", "--launcher", launcher, *options).verdicts
     assert verdicts == {name: name for name in names}
+
+
+@pytest.mark.slow
+def test_a_group_that_is_left_open_does_not_abort_the_exit(ws):
+    """A worker of gloo releases a tensor as Python exits. On a busy machine that is by chance."""
+    body = """
+        import threading, weakref
+
+        def release_slowly():
+            releasing.set()
+            until = time.monotonic() + 0.5
+            while time.monotonic() < until:
+                pass
+
+        total, releasing = torch.ones(1), threading.Event()
+        store = dist.distributed_c10d._get_default_store()
+        if RANK == 0:
+            weakref.finalize(total, release_slowly)
+            dist.all_reduce(total, async_op=True)
+            del total
+            store.set("the worker alone has it", "yes")
+            assert releasing.wait(60)
+        else:
+            store.wait(["the worker alone has it"])
+            dist.all_reduce(total)
+    """
+    ws.add_validation(body, prelude=GLOO, role="guard")
+    assert ws.run("validate", "--launcher", "torchrun").verdicts == {"cpu": "holds"}

@@ -16,6 +16,7 @@ from . import hooks
 
 _IDLE_SHARE = 0.3  # of a core, for one thread; gloo's polling takes less, and a transfer more
 _GLANCE_SECONDS = 0.2
+_REST_SECONDS = 5  # a worker that is busy for longer has a transfer that nobody waited for
 # These modules wait for collectives in C++. Elsewhere torch waits for stores, files and futures.
 _WAIT_UNSEEN = (
     *("torch._ops", "torch._tensor", "torch.autograd", "torch.nn.parallel"),
@@ -74,6 +75,27 @@ class Threads:
         if not callers and self.waits_for_another(main):
             callers = [i for i, frame in frames.items() if _module(frame).startswith(_WAIT_UNSEEN)]
         return frames.get(main if main in callers or not callers else callers[0])
+
+
+def let_gloo_come_to_rest() -> None:
+    """Wait until gloo's worker threads sleep. Call this before the interpreter is taken apart.
+
+    A worker takes the GIL to release a collective's tensors, after the program has been told that
+    the collective is done. If Python is exiting by then, the process aborts. That happens at random
+    to a program that does not destroy its group, and says nothing about the patches.
+    """
+    workers = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if (task / "comm").read_bytes().startswith(b"pt_gloo_runloop"):
+                workers.append(int(task.name))
+    last, deadline = None, time.monotonic() + _REST_SECONDS
+    while workers and time.monotonic() < deadline:
+        wakings = list(map(_wakings_if_asleep, workers))
+        if all(wakings) and wakings == last:
+            return
+        last = wakings
+        time.sleep(0.002)
 
 
 def _module(frame: FrameType) -> str:

@@ -27,6 +27,7 @@ from .debugger import Debugger
 from .files import ImportWatch, WorkspaceWatch
 from .frameworks import PytestWatch, UnittestWatch, inside_a_pytest_test
 from .heartbeat import Heartbeat
+from .threads import let_gloo_come_to_rest
 
 _IDENTITY = "UPSTREAMER_WATCH"  # tells a child its rank, and its launch's file
 _UNSEEDED = "UPSTREAMER_UNSEEDED"  # is set until a rank's first Python has started
@@ -60,6 +61,7 @@ class Watch:
                 interactive.ChosenTests(log.launch, wishes)
         self._imports, self.workspace = ImportWatch(log), WorkspaceWatch(log)
         self._heartbeat = Heartbeat(log, self._comms, self._imports)
+        atexit.register(let_gloo_come_to_rest)  # the first to be registered is the last to run
         atexit.register(self._heartbeat.stop)
 
     def finish(self) -> None:
