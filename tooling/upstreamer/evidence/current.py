@@ -88,7 +88,8 @@ def _hashed(patches: Mapping[str, Patch]) -> tuple[Hashed, ...]:
 
 def _non_defaults(settings: msgspec.Struct) -> dict[str, Any]:
     """The values that differ from their defaults, as they read back from JSON."""
-    defaults, values = _defaults(type(settings)), structs.asdict(settings)
+    defaults = _defaults(type(settings))
+    values = dict(zip(settings.__struct_encode_fields__, structs.astuple(settings), strict=True))
     chosen = {key: value for key, value in values.items() if value != defaults[key]}
     return msgspec.json.decode(msgspec.json.encode(chosen), type=dict[str, Any])
 
@@ -96,7 +97,7 @@ def _non_defaults(settings: msgspec.Struct) -> dict[str, Any]:
 @cache
 def _defaults(kind: type[msgspec.Struct]) -> dict[str, object]:
     return {
-        field.name: field.default
+        field.encode_name: field.default
         if field.default_factory is msgspec.NODEFAULT
         else field.default_factory()
         for field in structs.fields(kind)

@@ -4,6 +4,7 @@ One run passes through these modules, in this order:
 
     validate       the command: runs every validation of a series, and judges the runs; start here
     runner         one validation: prepares it, launches it, and stores the run
+    needed_paths   skips it if a file that it `needs` is missing
     environments/  the interpreter that the ranks use
     job            each side's tree, and the job for the harness; `packages` names the upstream's
     native_parts   builds a tree, or lays it over the installed package

@@ -27,7 +27,7 @@ from upstreamer.redaction.redactor import own_names
 from upstreamer.redaction.runs import settings_with_hashed_secrets, without_secrets
 from upstreamer.upstream import series_tests, trees
 from upstreamer.upstream.side_trees import side_trees
-from upstreamer.validate import local, native_parts
+from upstreamer.validate import local, native_parts, needed_paths
 from upstreamer.validate.build_run import conclude, news_of
 from upstreamer.validate.collector import Collector
 from upstreamer.validate.environments import failures, interpreters, layers
@@ -139,7 +139,10 @@ class Recorder:
     def stage(
         self, run: Run, plan: RunPlan, folder: Path
     ) -> tuple[StagedRun, tuple[Job, Interpreter] | None]:
-        """Prepare the trees and the environment. There is no job if a side cannot be made."""
+        """Prepare the trees and the environment.
+
+        There is no job if a side cannot be made, or if the run is skipped for a path in `needs`.
+        """
         workspace, cache, series = self.context.workspace, self.context.cache, self.series
         stored = overrides.applied(self.validation, run.overrides)  # which holds no secret
 
@@ -150,6 +153,8 @@ class Recorder:
             tree_ids = self.sides() if self.sides else self._own_sides()
         except ConflictError as error:
             return without_job(unusable("setup", error.message))
+        if why := needed_paths.missing(stored, workspace.root, self.built.repository, tree_ids):
+            return StagedRun(run=replace(run, skipped=why), validation=stored), None
         environment = self.environment(*reversed(tree_ids.values()))
         python = environment.python
         prepared = prepare(workspace, cache, series, plan, self.built.repository, tree_ids, folder)

@@ -140,6 +140,7 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
     args: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     device: DeviceName = "cpu"
+    needed_paths: tuple[str, ...] = field(default=(), name="needs")  # skipped without one of these
     timeout: Seconds = 600.0
     stall: Seconds | None = None
     fails_with: str | None = None
@@ -167,11 +168,12 @@ class Validation(Needs, frozen=True, omit_defaults=True, kw_only=True):
             raise BadValueError(programs[1], "give only one of script, pytest and command")
         scripts = [] if self.script is None else [self.script]
         _check_paths(script=scripts, setup=self.setup, tests_from_patch=self.lent_paths)
+        _check_paths(needs=[path for path in self.needed_paths if not path.startswith(("/", "~"))])
         if self.tests_from_patch is True:
             raise BadValueError("tests_from_patch", "it is a list of paths, or false")
         check_env(self.env)
         lists = {"args": self.args, "pytest": self.pytest, "command": self.command}
-        lists["build"] = tuple(self.build or ())
+        lists |= {"build": tuple(self.build or ()), "needs": self.needed_paths}
         for key, texts in {**lists, "env": tuple(self.env.values())}.items():
             if any("\0" in text for text in texts or ()):
                 raise BadValueError(key, "a value holds a NUL character")

@@ -35,7 +35,7 @@ def load(path: Path, label: str, kind: type[T]) -> T:
         raise fail(("format",), f"format {version} needs a newer upstreamer", "Upgrade upstreamer.")
     for key_path, known in _unknown_keys(data, kind, ()):
         key = str(key_path[-1])
-        if len(key_path) > 1 and key in kind.__struct_fields__:
+        if len(key_path) > 1 and key in kind.__struct_encode_fields__:
             raise fail(key_path, f"unknown key {key!r} in this table", "Move it above all tables.")
         raise fail(key_path, f"unknown key {key!r}", suggest(key, known, "Keys here"))
     if version != FORMAT:
@@ -128,7 +128,7 @@ def _parse(source: str, label: str) -> dict[str, Any]:
 
 @cache
 def _table_type(kind: type[msgspec.Struct], key: str) -> type[msgspec.Struct] | None:
-    annotation = typing.get_type_hints(kind)[key]
+    annotation = next(f.type for f in msgspec.structs.fields(kind) if f.encode_name == key)
     inner = (typing.get_args(annotation) or (annotation,))[0]
     return inner if isinstance(inner, type) and issubclass(inner, msgspec.Struct) else None
 
@@ -137,8 +137,8 @@ def _unknown_keys(
     table: dict[str, Any], kind: type[msgspec.Struct], key_path: KeyPath
 ) -> Iterator[tuple[KeyPath, tuple[str, ...]]]:
     for key, value in table.items():
-        if key not in kind.__struct_fields__:
-            yield (*key_path, key), kind.__struct_fields__
+        if key not in kind.__struct_encode_fields__:
+            yield (*key_path, key), kind.__struct_encode_fields__
             continue
         items = enumerate(value) if isinstance(value, list) else [(None, value)]
         for index, item in items:

@@ -22,6 +22,10 @@ class TreeFiles:
         data = self.repository.content(entry)
         return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n")
 
+    def has(self, path: str) -> bool:
+        """Whether it is a file or a folder, or a link to one in the tree."""
+        return self._follow(path) is not None
+
     def names(self, folder: str) -> list[str]:
         """Of the files and folders directly in it."""
         entry = self._follow(folder)
