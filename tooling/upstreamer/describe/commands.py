@@ -11,9 +11,9 @@ from packaging.version import InvalidVersion, Version
 
 from upstreamer.evidence.run import Run
 from upstreamer.redaction.cleaner import Cleaner
-from upstreamer.validate.environments.profiles import shipped_profiles
+from upstreamer.validate.environments.profiles import other_build
 from upstreamer.validate.environments.wanted import name_of
-from upstreamer.workspace.needs import METADATA_FILES, Needs, Reference
+from upstreamer.workspace.needs import METADATA_FILES, NIGHTLY, Needs, Reference
 from upstreamer.workspace.settings import Validation
 
 
@@ -34,8 +34,9 @@ def install(needs: Needs, validation: Validation, run: Run) -> Install:
     packages = [_with_version(text, versions) for text in run.requirements or needs.packages]
     if not has_run:
         packages += [word for file in needs.references.values() for word in _as_arguments(file)]
-    elif run.requirements and run.validation != validation.name:
-        packages = [_build_for(validation, text) for text in packages]
+    elif run.requirements and run.validation != validation.name and validation.device == "cuda":
+        # A validation that never ran borrows the versions of a CPU run, but not its builds.
+        packages = [other_build(text, cuda=True) for text in packages]
     lacks_pytest = not any(re.match(r"pytest(?![\w.-])", text) for text in packages)
     pytest = [_with_version("pytest", versions)] if validation.program == "pytest" else []
     pytest = pytest if lacks_pytest else []
@@ -60,21 +61,13 @@ def _with_version(text: str, versions: Mapping[str, str]) -> str:
 
 
 def _torch_release(needs: Needs, run: Run) -> str | None:
-    """The torch that ran, if pip can find it. It cannot find a nightly without its index."""
+    """The torch that ran, if pip can find it. A container's own pre-release is on no index."""
     try:
         version = Version(run.versions.get("torch") or needs.torch or "")
     except InvalidVersion:
         return None
-    return None if version.is_prerelease and not needs.extra_index else version.public
-
-
-def _build_for(validation: Validation, requirement: str) -> str:
-    """A CUDA validation that never ran borrows the versions of a CPU run, but not its builds."""
-    builds = (build for profile in shipped_profiles() for build in profile.build)
-    for build in builds if validation.device == "cuda" else ():
-        if name_of(build.cpu) == name_of(requirement):
-            return requirement.replace(name_of(build.cpu), name_of(build.cuda), 1)
-    return requirement
+    is_on_an_index = needs.extra_index or (needs.torch == NIGHTLY and needs.environment != "as-is")
+    return version.public if is_on_an_index or not version.is_prerelease else None
 
 
 def _as_arguments(reference: Reference) -> list[str]:

@@ -3,7 +3,10 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from upstreamer.base import process
 from upstreamer.base.process import Finished
@@ -33,6 +36,16 @@ def _settings_with_forge_tokens() -> list[str]:
 
 def output(finished: Finished) -> str:
     return without_credentials((finished.stdout + finished.stderr).decode(errors="replace"))
+
+
+def listed_versions(finished: Finished) -> list[Version]:
+    """Those that `pip index versions` printed, oldest first."""
+    listed = re.search(r"^Available versions: (.*)", output(finished), re.M)
+    versions = []
+    for text in listed[1].split(", ") if listed else ():
+        with suppress(InvalidVersion):
+            versions.append(Version(text))
+    return sorted(versions)
 
 
 def failed_outside(finished: Finished) -> bool:

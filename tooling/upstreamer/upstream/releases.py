@@ -1,11 +1,10 @@
 """Release files, found and fetched through pip, and kept in the cache under their hash."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from upstreamer.base import files
 from upstreamer.base.errors import InputError, IntegrityError, UnavailableError, suggest
@@ -22,14 +21,9 @@ _WRONG_HASH = "If the pin is right, do not trust this source. Nothing was cached
 def versions(project: str) -> list[Version]:
     """Every release, oldest first, pre-releases included."""
     result = pip.pip("index", "versions", "--pre", "--ignore-requires-python", project)
-    listed = re.search(r"^Available versions: (.*)", pip.output(result), re.M)
-    if result.code != 0 or not listed:
+    if result.code != 0 or not (offered := pip.listed_versions(result)):
         raise _failure(f"the list of releases of {project}", result)
-    offered = []
-    for text in listed[1].split(", "):
-        with suppress(InvalidVersion):
-            offered.append(Version(text))
-    return sorted(offered)
+    return offered
 
 
 def resolve(cache: Cache, project: str, version: str) -> Pin:

@@ -14,6 +14,7 @@ One run passes through these modules, in this order:
     blame/         why a side failed, and which rank is at fault
     build_run      the whole run's record; `inputs` decides which files it depends on
 
+`preflight` stops before the launch, and tries the imports that `program_start` finds.
 `trials` makes runs that are no evidence, for `per_patch`, `needed`, bisect and ablate. The verdict
 of a run is decided in `evidence.verdicts`.
 """

@@ -39,7 +39,7 @@ from upstreamer.validate.native_parts import BuildError
 from upstreamer.validate.sides import unusable
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
-from upstreamer.workspace.needs import Needs
+from upstreamer.workspace.needs import NIGHTLY, Needs
 from upstreamer.workspace.settings import Validation, as_shell
 
 
@@ -165,6 +165,11 @@ class Recorder:
         if withheld := sorted({*plan.validation.env} - {*prepared.job.env}):
             notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
         needs = series.settings.needs(self.validation)
+        deviations = [*run.deviations, *needs.deviations(python.installed)]
+        if self.needs.torch == NIGHTLY and self.needs.environment != "as-is":
+            notes.append(f"the nightly was torch {python.torch}")
+        elif needs.torch == NIGHTLY:
+            deviations.append(f"ran with torch {python.torch}, where the series names the nightly")
         packages = environment.requirements if needs.references else ()
         names = needs.expanded(packages).distributions + (
             ["pytest"] if self.validation.program == "pytest" else []
@@ -181,7 +186,7 @@ class Recorder:
                 requirements=packages,
                 loaded=tuple(built_files),
                 versions={**run.versions, **versions},
-                deviations=(*run.deviations, *needs.deviations(python.installed)),
+                deviations=tuple(deviations),
             ),
             validation=stored,
             trees=prepared.trees,
@@ -223,9 +228,14 @@ class Recorder:
     def with_unmet_imports(
         self, run: Run, validation: Validation, job: Job, python: Interpreter, logs: Path
     ) -> Run:
-        own = self.series.settings.needs(self.validation).requirements or ()
-        listed = None if self.needs.environment == "as-is" else own
+        listed = self.own_requirements
         return failures.with_unmet_imports(run, validation, listed, job, python, logs)
+
+    @property
+    def own_requirements(self) -> tuple[str, ...] | None:
+        """As series.toml has them, or None if nothing is installed."""
+        own = self.series.settings.needs(self.validation).requirements or ()
+        return None if self.needs.environment == "as-is" else own
 
     def _add_native_parts(
         self, validation: Validation, prepared: PreparedJob, python: Interpreter
@@ -261,8 +271,8 @@ class Recorder:
         cache, needs = self.context.cache, self.needs
         chosen = interpreters.choose(self.options.python, needs, cache.say)
         source = Source.of(self.series, self.built.repository, *trees)
-        pytest = self.validation.program == "pytest"
-        return layers.prepare(cache, chosen, needs, source, pytest=pytest)
+        pytest, gpu = self.validation.program == "pytest", self.validation.device == "cuda"
+        return layers.prepare(cache, chosen, needs, source, pytest=pytest, gpu=gpu)
 
     def _show(self, staged: StagedRun, report: Report) -> None:
         if isinstance(report, Progress):

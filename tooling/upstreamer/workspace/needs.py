@@ -14,6 +14,8 @@ from upstreamer.base.names import check_argument, check_relative, checking
 
 _LISTED_FILE = re.compile(r"(?:-r|--requirement[ =])\s*(.+)")
 _PATH = re.compile(r"([^\[\]:;@<>=!~]+?)(?:\[([\w\s,.-]*)\]|:([\w.-]+))?")
+NIGHTLY = "nightly"  # as torch's version: the newest pre-release on the index
+_TORCH_NIGHTLY = re.compile(rf"\s*torch\s*==\s*{NIGHTLY}\s*", re.I)
 METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
@@ -23,6 +25,15 @@ def version_range(text: str) -> SpecifierSet:
         return SpecifierSet(f"=={text}" if text[:1].isdigit() else text, prereleases=True)
     except InvalidSpecifier:
         raise ValueError(f"{text!r} is neither a version nor a range such as '>=2.6'") from None
+
+
+def is_nightly(requirement: str) -> bool:
+    """Whether it is `torch==nightly`, which pip would not understand."""
+    return _TORCH_NIGHTLY.fullmatch(requirement) is not None
+
+
+def package_name(requirement: str) -> str:
+    return "torch" if is_nightly(requirement) else canonicalize_name(Requirement(requirement).name)
 
 
 class Reference(NamedTuple):
@@ -57,7 +68,7 @@ def _check_requirement(text: str) -> None:
         return
     check_argument(text, "requirement")
     try:
-        name = canonicalize_name(Requirement(text).name)
+        name = package_name(text)
     except InvalidRequirement:
         raise ValueError(
             f"{text!r} is not a requirement such as 'numpy==2.4', 'requirements.txt' or '.[test]'"
@@ -77,7 +88,8 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def __post_init__(self) -> None:
         with checking("torch"):
-            version_range(self.torch or "")
+            if self.torch != NIGHTLY:
+                version_range(self.torch or "")
         with checking("extra_index"):
             if self.extra_index is not None:
                 check_argument(self.extra_index, "index URL")
@@ -105,9 +117,9 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """With each of these in place of the requirement of the same name."""
         needs = self
         for text in requirements:
-            wanted = Requirement(text)
-            if (name := canonicalize_name(wanted.name)) == "torch":
-                needs = structs.replace(needs, torch=str(wanted.specifier) or None)
+            if (name := package_name(text)) == "torch":
+                torch = NIGHTLY if is_nightly(text) else str(Requirement(text).specifier)
+                needs = structs.replace(needs, torch=torch or None)
             else:
                 named = zip(needs.packages, needs.distributions, strict=True)
                 others = [requirement for requirement, own in named if own != name]
@@ -119,6 +131,9 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return structs.replace(self, requirements=tuple(recorded or self.packages) or None)
 
     def accepts_torch(self, version: str) -> bool:
+        """No version is known to be the nightly until the index was asked."""
+        if self.torch == NIGHTLY:
+            return False
         return self.torch is None or version_range(self.torch).contains(version)
 
     @property
@@ -128,6 +143,8 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def torch_requirement(self) -> str:
+        if self.torch == NIGHTLY:
+            return "torch>=0.dev0"  # pip's --pre, for this package alone
         return f"torch{version_range(self.torch or '')}"
 
     @property
@@ -143,7 +160,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def distributions(self) -> list[str]:
-        return [canonicalize_name(Requirement(text).name) for text in self.packages]
+        return list(map(package_name, self.packages))
 
     @property
     def exact_versions(self) -> dict[str, str]:
@@ -158,7 +175,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def deviations(self, installed: Mapping[str, str]) -> tuple[str, ...]:
         """How what an interpreter has differs from these needs."""
         differences = []
-        torch = [self.torch_requirement] if self.torch else []
+        torch = [self.torch_requirement] if self.torch not in (None, NIGHTLY) else []
         for wanted in map(Requirement, [*torch, *self.packages]):
             version = installed.get(canonicalize_name(wanted.name))
             if version is None and not wanted.marker:  # pip may rightly have left that one out

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from upstreamer.cli.shared.options import combined
 from upstreamer.cli.shared.session import Session
@@ -16,7 +15,7 @@ from upstreamer.evidence.overrides import Overrides
 from upstreamer.harness.shared.credentials import without_forge_tokens
 from upstreamer.validate.runner import RunOptions
 from upstreamer.workspace.context import Context
-from upstreamer.workspace.needs import Needs
+from upstreamer.workspace.needs import Needs, is_nightly, package_name
 from upstreamer.workspace.settings import check_env
 
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
@@ -33,7 +32,7 @@ environment_options = combined(
         "packages",
         metavar="REQUIREMENT",
         multiple=True,
-        help="Use this in place of the series' own, such as torch==2.14.0.",
+        help="Use this in place of the series' own, such as torch==2.14.0 or torch==nightly.",
     ),
     click.option(
         "--as-is", is_flag=True, help="Install nothing: run in that interpreter as it is."
@@ -128,8 +127,8 @@ def _parse_variables(assignments: tuple[str, ...]) -> dict[str, str]:
 
 def _check_packages(requirements: tuple[str, ...]) -> None:
     Needs().with_packages(requirements)
-    by_name: dict[str, Requirement] = {}
-    for requirement in map(Requirement, requirements):
-        name = canonicalize_name(requirement.name)
+    by_name: dict[str, Requirement | None] = {}
+    for text in requirements:
+        name, requirement = package_name(text), None if is_nightly(text) else Requirement(text)
         if by_name.setdefault(name, requirement) != requirement:
             raise ValueError(f"{name} was given twice, and a run can have only one version of it")

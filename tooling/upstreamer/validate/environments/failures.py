@@ -51,7 +51,7 @@ def with_unmet_imports(
     if not _DURING_IMPORT.search(_output(after, logs)):
         return run
     roots = _roots(job)
-    failures = [*unmet_imports(python, _programs(job), roots, job.env).failures]
+    failures = [*unmet_by(job, python).failures]
     failures += [  # such as those inside a function
         FailedImport(f"import {found[1]}", found[0], found[1])
         for found in _NO_MODULE.finditer(_errors(after))
@@ -77,6 +77,11 @@ def with_unmet_imports(
 
     pairs = [replace(p, before=excused(p.before), after=excused(p.after)) for p in run.pairs]
     return replace(run, pairs=tuple(pairs))
+
+
+def unmet_by(job: Job, python: Interpreter) -> Unmet:
+    """The imports of other packages that the job's program cannot avoid, and that fail."""
+    return unmet_imports(python, _programs(job), _roots(job), job.env)
 
 
 def _at_fault(side: Side, message: str, log: str, logs: Path) -> Side:

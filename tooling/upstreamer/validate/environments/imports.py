@@ -17,6 +17,7 @@ import msgspec
 
 from upstreamer.base import process
 from upstreamer.harness.shared.job import BOOT
+from upstreamer.harness.shared.variables import inheritable
 from upstreamer.validate.environments.interpreters import Interpreter
 
 # For the suggestion alone: common modules whose package has another name.
@@ -37,6 +38,13 @@ class FailedImport(msgspec.Struct, frozen=True):
     error: str  # its type, and the first line of its message
     absent: str | None = None  # the top-level module that is not installed, if that is why
     traceback: str = ""
+    line: str = ""  # the source that raised it
+    read_world_size: bool = False  # so it might not fail beside other ranks
+
+
+class Collected(msgspec.Struct, frozen=True):
+    tests: int
+    failures: list[FailedImport]  # each `statement` is a test file
 
 
 @dataclass(frozen=True)
@@ -83,19 +91,49 @@ def unmet_imports(
 
 
 def try_imports(
-    python: Interpreter, statements: list[str], env: Mapping[str, str] | None = None
+    python: Interpreter,
+    statements: list[str],
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
 ) -> list[FailedImport]:
     failures: list[FailedImport] = []
     while statements:
-        command = [python.executable, BOOT, "shared.probe:try_imports", *statements]
-        finished = process.run(process.guarded(command), env={**os.environ, **(env or {})})
-        lines = finished.stdout.splitlines()
-        results = [msgspec.json.decode(line, type=FailedImport | None) for line in lines]
+        finished = _probe(python, "try_imports", statements, env, cwd)
+        results = [
+            msgspec.json.decode(line, type=FailedImport | None) for line in _results(finished)
+        ]
         failures += filter(None, results)
         if statements := statements[len(results) :]:  # one has ended the process
             ending = f"exit code {finished.code}"
             failures.append(FailedImport(statements.pop(0), ending, None, finished.complaint))
     return failures
+
+
+def collect_tests(
+    python: Interpreter, arguments: list[str], env: Mapping[str, str], cwd: Path
+) -> Collected:
+    finished = _probe(python, "collect_tests", arguments, env, cwd)
+    if lines := _results(finished):
+        return msgspec.json.decode(lines[0], type=Collected)
+    ending = f"exit code {finished.code}: {finished.complaint.splitlines()[-1]}"
+    return Collected(0, [FailedImport("its tests", ending, None, finished.complaint)])
+
+
+def _probe(
+    python: Interpreter,
+    function: str,
+    arguments: list[str],
+    env: Mapping[str, str] | None,
+    cwd: Path | None,
+) -> process.Finished:
+    command = [python.executable, BOOT, f"shared.probe:{function}", *arguments]
+    return process.run(process.guarded(command), env={**inheritable(), **(env or {})}, cwd=cwd)
+
+
+def _results(finished: process.Finished) -> list[bytes]:
+    """A `sitecustomize` may print before the probe takes standard output for itself."""
+    lines = finished.stdout.splitlines()
+    return [line for line in lines if line.startswith((b"null", b'{"statement"', b'{"tests"'))]
 
 
 def is_own(module: str, roots: Sequence[Path]) -> bool:

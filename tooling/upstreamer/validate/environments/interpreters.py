@@ -29,6 +29,11 @@ class Interpreter(msgspec.Struct, frozen=True):
     torch: str | None
     cuda: bool  # whether its torch is a CUDA build
     locations: tuple[str, ...]  # of the packages that were asked about
+    rocm: bool = False  # whether its torch is a ROCm build, which also calls its GPUs `cuda`
+
+    @property
+    def for_gpus(self) -> bool:
+        return self.cuda or self.rocm
 
     def selects(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether the requirement's marker, if it has one, holds for this interpreter."""

@@ -21,7 +21,7 @@ from upstreamer.base.errors import NoEnvironmentError
 from upstreamer.base.process import Finished
 from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.upstream import pip
-from upstreamer.validate.environments import reuse, wheels
+from upstreamer.validate.environments import reuse, torch_choice, wheels
 from upstreamer.validate.environments.imports import try_imports
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
 from upstreamer.validate.environments.leaving_out import LeftOut, PipError, all_that_work
@@ -71,8 +71,12 @@ def prepare(
     source: Source | None = None,
     *,
     pytest: bool = False,
+    gpu: bool = False,
 ) -> Environment:
-    """An environment that meets `needs`. The chosen interpreter is never changed."""
+    """An environment that meets `needs`. The chosen interpreter is never changed.
+
+    For `gpu`, a torch that `needs` names must be a CUDA or ROCm build.
+    """
     as_is = needs.environment == "as-is"
     if chosen.torch is None and not needs.installs_torch:
         raise NoEnvironmentError(
@@ -82,8 +86,8 @@ def prepare(
         )
     if as_is:
         return Environment(chosen)
-    fits = chosen.torch is not None and needs.accepts_torch(chosen.torch)
-    base = chosen if fits else _with_torch(cache, chosen, needs)
+    needs = torch_choice.with_nightly_resolved(cache, needs, chosen, gpu=gpu)
+    base = chosen if fits(chosen, needs, gpu=gpu) else _with_torch(cache, chosen, needs, gpu)
     environment = _with_requirements(cache, base, needs, wanted_for(needs, source, base))
     if pytest and "pytest" not in environment.python.installed:
         # In a layer of its own, since the series' requirements may go without dependencies.
@@ -92,21 +96,44 @@ def prepare(
     return environment
 
 
+def fits(python: Interpreter, needs: Needs, *, gpu: bool) -> bool:
+    """Whether its torch will do. Where none is named, any must, since none is downloaded."""
+    is_right_build = python.for_gpus or not gpu or needs.torch is None
+    return python.torch is not None and needs.accepts_torch(python.torch) and is_right_build
+
+
 def only_pytest(needs: Needs) -> Needs:
     return structs.replace(needs, requirements=("pytest",), dependencies=None)
 
 
-def _with_torch(cache: Cache, chosen: Interpreter, needs: Needs) -> Interpreter:
-    def fill(new: Interpreter) -> None:
+def _with_torch(cache: Cache, chosen: Interpreter, needs: Needs, gpu: bool) -> Interpreter:
+    def fill(new: Interpreter, gpu: bool) -> None:
+        requirement = torch_choice.requirement(cache, needs, chosen, gpu=gpu)
         has = f"has torch {chosen.torch}" if chosen.torch else "has no torch"
         cache.say(
-            f"{chosen.executable} {has}; installing {needs.torch_requirement} and its "
-            "dependencies into the cache, once (a CUDA build takes several GB)"
+            f"{chosen.executable} {has}; installing {'a GPU build of ' if gpu else ''}"
+            f"{needs.torch_requirement} and its dependencies into the cache, once "
+            "(a CUDA build takes several GB)"
         )
-        _install(cache, new, needs, Wanted((needs.torch_requirement,)))
+        _install(cache, new, needs, Wanted((requirement,)))
+        if gpu and not (got := inspect(new.executable)).for_gpus:
+            raise NoEnvironmentError(
+                f"a cuda validation needs a GPU build of torch, and pip's {got.torch} is none",
+                torch_choice.GPU_HINT,
+            )
 
     content = (chosen.base_prefix, chosen.version, needs.torch_requirement, needs.extra_index)
-    return _cached(cache, f"torch-{files.short_hash(*content)}", chosen, fill)
+    stem = f"torch-{files.short_hash(*content)}"
+    names = {False: stem, True: f"{stem}-gpu"}
+
+    def environment(gpu: bool) -> Interpreter:
+        return _cached(cache, names[gpu], chosen, partial(fill, gpu=gpu))
+
+    # A GPU build serves both kinds of validation, and is too large to install twice.
+    has_own, has_other = (seals.is_sealed(cache.environments / names[k]) for k in (gpu, not gpu))
+    if has_other and not has_own and (other := environment(not gpu)).for_gpus:
+        return other
+    return environment(gpu)
 
 
 def _with_requirements(

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from upstreamer.base import files
 from upstreamer.base.errors import UnavailableError
@@ -22,10 +24,13 @@ from upstreamer.workspace.needs import Needs
 
 
 def fetch(
-    cache: Cache, needs: Needs, wanted: Wanted, python: Interpreter, *, torch: bool
+    cache: Cache, needs: Needs, wanted: Wanted, python: Interpreter, torch: str | None = None
 ) -> list[Path]:
-    """Source archives are built now, while their build tools can be downloaded."""
-    own = [needs.torch_requirement] if torch and needs.torch else []
+    """`torch` is its requirement, if it is to be fetched too.
+
+    Source archives are built now, while their build tools can be downloaded.
+    """
+    own = [torch] if torch else []
     if not own and not wanted.requirements:
         return []
     folder = _folder(cache, needs)
@@ -49,6 +54,16 @@ def fetch(
     return [folder / name for name in names]
 
 
+def were_fetched(cache: Cache, needs: Needs) -> bool:
+    return any(_folder(cache, needs).glob(f"{_key(needs)}-*.txt"))
+
+
+def torch_builds(cache: Cache, needs: Needs) -> list[Version]:
+    """Those that were fetched from the same index, for any series."""
+    fetched = _folder(cache, needs).glob("torch-*.whl")
+    return [parse_wheel_filename(wheel.name)[1] for wheel in fetched]
+
+
 def left_out(cache: Cache, needs: Needs, wanted: Wanted) -> LeftOut:
     """What `fetch` could not get. Offline, asking the index again would end the installation."""
     try:
@@ -65,7 +80,7 @@ def _left_out_file(cache: Cache, needs: Needs, wanted: Wanted) -> Path:
 def install(cache: Cache, needs: Needs, target: Interpreter, *args: str) -> Finished:
     """`pip install`: from the wheels alone if they were fetched for these needs, and suffice."""
     folder, python = _folder(cache, needs), Path(target.executable)
-    if any(folder.glob(f"{_key(needs)}-*.txt")):
+    if were_fetched(cache, needs):
         result = pip.pip("install", "--no-index", "--find-links", folder, *args, python=python)
         if result.code == 0:
             return result

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from importlib import resources
 
 import msgspec
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from upstreamer.workspace.needs import version_range
@@ -43,3 +44,14 @@ def profile_for(names: Collection[str]) -> Profile:
     """An empty one if none is shipped for any of these names."""
     known = set(map(canonicalize_name, names))
     return next((p for p in shipped_profiles() if known.intersection(p.names)), Profile())
+
+
+def other_build(requirement: str, *, cuda: bool) -> str:
+    """The same version of a compiled package, in its CUDA or CPU build. Any other is unchanged."""
+    written = Requirement(requirement)
+    for build in (build for profile in shipped_profiles() for build in profile.build):
+        old, new = (build.cpu, build.cuda) if cuda else (build.cuda, build.cpu)
+        is_it = canonicalize_name(Requirement(old).name) == canonicalize_name(written.name)
+        if is_it and not written.url:
+            return requirement.replace(written.name, canonicalize_name(Requirement(new).name), 1)
+    return requirement
