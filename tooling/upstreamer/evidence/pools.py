@@ -15,6 +15,7 @@ from upstreamer.evidence.overrides import flags
 from upstreamer.evidence.run import Inputs, Run
 from upstreamer.evidence.staleness import changes
 from upstreamer.evidence.withheld import same_before_sealing
+from upstreamer.workspace.needs import NIGHTLY, is_nightly
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,23 @@ class Pool:
 
     @property
     def deciding_runs(self) -> list[Run]:
+        """Of runs on nightly torch, only the last one's version: a bug comes and goes with it."""
+        runs = self._with_these_overrides
+        last = next(filter(None, map(_nightly_of, reversed(runs))), None)
+        return [run for run in runs if _nightly_of(run) in (None, last)]
+
+    @property
+    def earlier_nightlies(self) -> dict[str, "Pool"]:
+        """The runs that a later nightly has put aside, by their torch, oldest first."""
+        by_version: dict[str, list[Run]] = {}
+        for run in self._with_these_overrides:
+            if version := _nightly_of(run):
+                by_version[version] = [*by_version.pop(version, []), run]
+        earlier = list(by_version.items())[:-1]
+        return {version: Pool(runs, self.overrides) for version, runs in earlier}
+
+    @property
+    def _with_these_overrides(self) -> list[Run]:
         return _without_void(
             [run for run in self.runs if same_before_sealing(run.overrides, self.overrides)]
         )
@@ -89,6 +107,14 @@ def with_inputs(runs: Sequence[Run], inputs: Inputs) -> list[Run]:
     examples = dict(zip(keys, runs, strict=True))
     matching = {key for key, run in examples.items() if not changes(run.inputs, inputs)}
     return [run for key, run in zip(keys, runs, strict=True) if key in matching]
+
+
+def _nightly_of(run: Run) -> str | None:
+    """The version that ran, if the run asked for the nightly. Its builds count as one."""
+    given = run.overrides.get("with", ())
+    asked = run.inputs.requirements.get("torch") == NIGHTLY or any(map(is_nightly, given))
+    version = run.versions.get("torch") if asked and run.pairs else None
+    return version and version.partition("+")[0]
 
 
 def _without_void(runs: Sequence[Run]) -> list[Run]:

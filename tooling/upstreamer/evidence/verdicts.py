@@ -141,7 +141,12 @@ def judge_pool(validation: Validation, pool: Pool) -> Judgement:
         (f"with {flags or 'no override'}", _judge(validation, other).verdict)
         for flags, other in pool.others.items()
     )
-    return replace(_judge(validation, pool), cited=tuple(pool.runs), others=others)
+    judgement = _judge(validation, pool)
+    # Nightlies pile up, so only the last one with each other verdict is named.
+    earlier = {_judge(validation, p).verdict: torch for torch, p in pool.earlier_nightlies.items()}
+    earlier.pop(judgement.verdict, None)
+    others += tuple((f"with torch {torch}", verdict) for verdict, torch in earlier.items())
+    return replace(judgement, cited=tuple(pool.runs), others=others)
 
 
 def _judge(validation: Validation, pool: Pool) -> Judgement:

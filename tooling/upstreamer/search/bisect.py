@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -44,6 +44,16 @@ class Boundary:
     candidates: Sequence[str]
     last_failing: str
     subject: str | None = None
+
+    @classmethod
+    def between(
+        cls, states: Sequence[str], failing: int, passing: int | None, *, later: bool
+    ) -> "Boundary":
+        """`states` lead away from the failure, to `later` states or to earlier ones."""
+        if passing is None:
+            return cls((), states[failing])
+        among = states[failing + 1 : passing + 1] if later else states[failing:passing][::-1]
+        return cls(among, states[failing])
 
     @property
     def found(self) -> str | None:
@@ -190,7 +200,7 @@ class _Runner:
 
     def _note(self, state: str, red: bool | None, why: str, run: Run | None) -> bool | None:
         logs = self._trials.folder / run.id if run else None
-        self.found.steps.append(BisectStep(state, _OUTCOMES[red], why, logs))
+        self.found.steps.append(step_of(state, red, why, logs))
         return red
 
     def _fails(self, state: str) -> bool | None:
@@ -201,29 +211,38 @@ class _Runner:
             )
         except (InputError, UnavailableError) as error:
             return self._note(state, None, error.message, None)
-        red, why = shows_the_bug(judge(self._proof, [run]))
-        if red is False and (hidden := hidden_tests(self._baseline, run)):
-            red, why = None, hidden
-        if red and self._proof.fails_with is None and _errors(run) - _errors(self._baseline):
-            red, why = None, f"it fails in another way than at the pin: {why}"
+        red, why = still_fails(self._proof, run, self._baseline, "at the pin")
         return self._note(state, red, why, run)
 
     def search(self, states: Sequence[str], later: bool) -> Boundary:
         failing, passing = strategies.where_it_passes(
             len(states), lambda at: self._fails(states[at])
         )
-        if passing is None:
-            return Boundary((), states[failing])
-        among = states[failing + 1 : passing + 1] if later else states[failing:passing][::-1]
-        edge = Boundary(among, states[failing])
+        edge = Boundary.between(states, failing, passing, later=later)
         if edge.found and COMMIT_ID.fullmatch(edge.found):
             repository = self._tools.repository
             if repository.find_commit(f"{edge.found}^2"):
                 self.found.notes.append(
                     f"{short(edge.found)} is a merge, whose branch was not searched"
                 )
-            return Boundary(among, states[failing], repository.subject(edge.found))
+            return replace(edge, subject=repository.subject(edge.found))
         return edge
+
+
+def step_of(state: str, red: bool | None, why: str, logs: Path | None) -> BisectStep:
+    return BisectStep(state, _OUTCOMES[red], why, logs)
+
+
+def still_fails(
+    proof: Validation, run: Run, failed: Run | None, where: str
+) -> tuple[bool | None, str]:
+    """Whether `run` has the bug that the run `failed` had `where`, or None if it cannot say."""
+    red, why = shows_the_bug(judge(proof, [run]))
+    if failed and red is False and (hidden := hidden_tests(failed, run)):
+        return None, hidden
+    if failed and red and proof.fails_with is None and _errors(run) - _errors(failed):
+        return None, f"it fails in another way than {where}: {why}"
+    return red, why
 
 
 def _errors(run: Run) -> set[str]:
