@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from support import Index, Upstream, Workspace, cluster, lib
+from support import Index, Upstream, Workspace, cluster, lib, sshd
 
 pytest_plugins = ["support.forges.fixtures"]
 _REAL_ENVIRONMENT = dict(os.environ)
@@ -122,3 +122,13 @@ def slurm(_cluster, sealed, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))  # a node that is killed cannot tidy up
     yield _cluster
     _cluster.drain()
+
+
+@pytest.fixture
+def box(sealed, monkeypatch, tmp_path):
+    """Another machine, which `ssh box` reaches."""
+    if sshd.PROGRAM is None:
+        why = "sshd is not installed: see docs/development.md"
+        (pytest.fail if os.environ.get("UPSTREAMER_REQUIRE_SSHD") else pytest.skip)(why)
+    with sshd.Box(tmp_path / "box", monkeypatch) as started:
+        yield started
