@@ -91,6 +91,27 @@ def test_lint_runs_on_the_patched_tree_and_never_in_the_users_checkout(
     assert git(unproven.checkout, "status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize(
+    ("typecheck", "expected"),
+    [
+        ("true", (0, {})),
+        # The same error on both sides, though the patch moves it.
+        ('echo "toy/a.py:$(grep -c True toy/__init__.py):3: old"; exit 1', (0, {})),
+        ('echo "$PWD/toy/a.py:1: old"; exit 1', (0, {})),
+        ("! grep -Hn 'FIXED = True' toy/__init__.py", (1, {"typecheck": "failed"})),
+        (
+            "echo a.py:1: bad; grep -q 'FIXED = True' toy/__init__.py && echo a.py:2: bad; exit 1",
+            (1, {"typecheck": "failed"}),
+        ),
+        ("grep -q 'FIXED = False' toy/__init__.py", (1, {"typecheck": "failed"})),
+        ("no-such-checker", (0, {"typecheck": "warning"})),
+    ],
+)
+def test_only_the_type_errors_that_a_series_adds_count(unproven, typecheck, expected):
+    wants(unproven, typecheck=typecheck)
+    assert checked(unproven) == expected
+
+
 def test_a_lint_that_the_tree_has_no_settings_for_is_reported_as_not_run(unproven):
     wants(unproven, lint="false", lint_needs=".lintrc")
     assert checked(unproven) == (0, {"lint": "warning"})

@@ -4,6 +4,7 @@
 what would change, and only reads from the forge. `send` carries the plan out. No step depends on a
 local record of an earlier one, so a second run finishes what a failure left. Start with `plan`.
 
+- `linters` runs the upstream's linter and type checker for `readiness`.
 - `target` finds the fork, the branch and the pull request; `similar` looks for other people's.
 - `commits` makes the commits to push; `lost_commits` refuses a push that would drop someone's work.
 - `token_rights` refuses a token that lacks what the plan needs.

@@ -1,29 +1,22 @@
 """What must hold before a series is sent: its proof, and the upstream's own rules."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from upstreamer.base import files, process
 from upstreamer.base.errors import CheckError, UnavailableError, UpstreamerError
 from upstreamer.describe.describe import Description
 from upstreamer.describe.render import BODY_LIMIT
 from upstreamer.describe.variables import TemplateVariables
 from upstreamer.git import outgoing
-from upstreamer.git.checkout import Checkout
-from upstreamer.git.command import LOCATION
+from upstreamer.publish import linters
 from upstreamer.publish.forge.address import repository_of
-from upstreamer.upstream import trees
+from upstreamer.publish.linters import CheckStatus
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.conventions import LONGEST_TITLE, is_signed_off, issue_numbers
 from upstreamer.workspace.load import load_series
-from upstreamer.workspace.settings import as_shell
 
-CheckStatus = Literal["ok", "warning", "failed", "unavailable"]
 _Finding = tuple[str, CheckStatus, str]
-_NO_SUCH_COMMAND = 127
 
 
 @dataclass(frozen=True)
@@ -61,8 +54,7 @@ def check(context: Context, description: Description, waivers: Waivers) -> list[
         detail = f"even without logs, the body is {excess} characters too long"
         findings.append(("size", "failed", detail))
     findings += [(name, "warning", detail) for name, detail in description.warnings.items()]
-    if description.conventions.lint:
-        findings.append(("lint", *_lint(context, description)))
+    findings += linters.run(context, description.series, description.conventions)
     return [ReadinessCheck(*finding) for finding in findings]
 
 
@@ -153,26 +145,3 @@ def _private_content(description: Description, waivers: Waivers) -> Iterator[_Fi
                 yield "private", "failed", f"{detail}: remove it, or give --allow-secrets"
         elif redactor.written(patch.message) != patch.message:
             yield "private", "warning", f"the message of {subject!r} has a local path"
-
-
-def _lint(context: Context, description: Description) -> tuple[CheckStatus, str]:
-    """The linter gets a git checkout of its own, since linters ask git and rewrite files."""
-    rules, command = description.conventions, as_shell(description.conventions.lint)
-    built = trees.build(context, description.series)
-    if rules.lint_needs and not built.repository.entries(built.tip, [rules.lint_needs]):
-        return "warning", f"not run, since the tree has no {rules.lint_needs}"
-    context.say(f"{description.series.name}: {command}")
-    with files.scratch(context.cache.scratch) as folder:
-        checkout = Checkout(folder / "tree")
-        checkout.create(built.repository, built.pin, built.base, built.tip)
-        env = {key: value for key, value in os.environ.items() if key not in LOCATION}
-        env["UPSTREAMER_BASE"] = built.base
-        linted = process.run(
-            process.guarded(["/bin/sh", "-c", command]), env=env, cwd=checkout.path
-        )
-        changed = checkout.git("diff", "--name-only", built.tip).text.splitlines()
-    if linted.code != 0:
-        output = (linted.stdout + linted.stderr).decode(errors="replace").strip().splitlines()
-        detail = "\n".join([f"`{command}` exits {linted.code}", *output[-30:]])
-        return "unavailable" if linted.code == _NO_SUCH_COMMAND else "failed", detail
-    return ("failed", f"`{command}` changes {', '.join(changed)}") if changed else ("ok", command)

@@ -43,6 +43,7 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     needs_sign_off: bool = False
     needs_person: bool = False
     lint: str | tuple[str, ...] = ()
+    typecheck: str | tuple[str, ...] = ()  # of the whole project; only errors that are new count
     lint_needs: str | None = None
 
     def __post_init__(self) -> None:
@@ -56,8 +57,9 @@ class Conventions(Struct, frozen=True, omit_defaults=True, kw_only=True):
                 check_name(self.template, "template")
         if self.api is not None and not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", self.api):
             raise BadValueError("api", "it must be an http(s) address, without credentials")
-        if "\0" in "".join(self.lint):
-            raise BadValueError("lint", "it holds a NUL character")
+        for key, command in (("lint", self.lint), ("typecheck", self.typecheck)):
+            if "\0" in "".join(command):
+                raise BadValueError(key, "it holds a NUL character")
 
     def accepts_title(self, title: str) -> bool:
         return patterns.is_found("the regex `title` of upstream.toml", self.title, title)
