@@ -1,10 +1,11 @@
 """The shipped series on real releases. These tests download through the user's pip settings."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from support import PROJECT, Workspace
+from support import PROJECT, Workspace, replace
 
 pytestmark = [pytest.mark.usefixtures("real_index"), pytest.mark.examples]
 # Without an accelerator: the result, each verdict, and what the description must disclose.
@@ -16,7 +17,7 @@ EXPECTED = {
     ),
     "torchtitan/ep-split-sync": (
         "proven",
-        {"graph": "fixed", "training": "skipped"},
+        {"graph": "fixed", "trainer": "holds", "training": "skipped"},
         "removed it on purpose",
     ),
     "torchtitan/moe-router-grad": (
@@ -50,6 +51,22 @@ def examples(tmp_path):
     return workspace
 
 
+def skip_if_out_of_reach(examples, name):
+    if "version" not in examples.settings(name)["pin"]:
+        applied = examples.run("apply", name)
+        if applied.code == 4:
+            pytest.skip(f"{name} cannot be reached: {applied.error['message']}")
+
+
+def accelerator_validations():
+    return [
+        ("/".join(path.parts[-3:-1]), table["name"])
+        for path in sorted(PROJECT.glob("patches/*/*/series.toml"))
+        for table in tomllib.loads(path.read_text())["validation"]
+        if table.get("device", "cpu") != "cpu"
+    ]
+
+
 def test_every_shipped_series_is_expected_here():
     shipped = PROJECT.glob("patches/*/*/series.toml")
     assert {"/".join(path.parts[-3:-1]) for path in shipped} == set(EXPECTED)
@@ -58,10 +75,7 @@ def test_every_shipped_series_is_expected_here():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_shipped_series_gives_its_verdicts(examples, name):
     result, verdicts, disclosed = EXPECTED[name]
-    if "version" not in examples.settings(name)["pin"]:
-        applied = examples.run("apply", name)
-        if applied.code == 4:
-            pytest.skip(f"{name} cannot be reached: {applied.error['message']}")
+    skip_if_out_of_reach(examples, name)
     outcome = examples.run("run", name)
     assert "error" not in outcome.row, outcome.row["error"]
     assert (outcome.row["result"], outcome.verdicts) == (result, verdicts)
@@ -69,6 +83,39 @@ def test_a_shipped_series_gives_its_verdicts(examples, name):
     assert disclosed in description
     assert "written with an AI model" in description
     assert not examples.ok("export", name, "--check").row["changed"]
+
+
+@pytest.mark.parametrize(("name", "validation"), accelerator_validations())
+def test_an_accelerator_validation_passes_its_preflight(examples, name, validation):
+    skip_if_out_of_reach(examples, name)
+    found = examples.ok("validate", name, "--preflight", "--validation", validation).validation
+    assert (found["preflight"], found["failures"]) == ("passed", [])
+    if found["device"] == "cuda":  # Neuron's plugin cannot be imported without its runtime
+        assert {"before", "after"} <= {line.partition(":")[0] for line in found["checked"]}, found
+
+
+def test_the_trainer_guard_catches_a_patch_that_changes_the_loss(empty):
+    name = "titan/peek"
+    empty.ok("add", "titan", "--pypi", "torchtitan")
+    empty.ok("new", name, "--pin", "0.3.0")
+    shipped = Workspace(PROJECT).settings("torchtitan/ep-split-sync")  # to share its environment
+    empty.set(name, torch=shipped["torch"], requirements=shipped["requirements"])
+    checkout = Path(empty.ok("apply", name).row["checkout"])
+    attention = checkout / "torchtitan/models/common/attention.py"
+    replace(attention, "return q_idx >= kv_idx", "return q_idx + 1 >= kv_idx")
+    empty.commit({}, "Let each token see the next", name)
+    empty.ok("export", name)
+    empty.ok("guard", name, "training.steps=2")
+
+    outcome = empty.run("run", name)
+    assert (outcome.code, outcome.verdicts) == (1, {"trainer": "regressed"})
+    assert [outcome.validation[side]["status"] for side in ("before", "after")] == ["passed"] * 2
+    assert "exact_loss" in outcome.validation["reason"]
+    # Each stand-in that the script applied has its entry in the table, and so in the description.
+    (log,) = empty.root.glob("evidence/titan/peek/*/after/rank-0.log")
+    disclosed = empty.settings(name)["validation"][0]["stand_ins"]
+    assert log.read_text().count("stand-in: ") == len(disclosed)
+    assert "PREMUL_SUM" in Path(outcome.row["description"]).read_text()
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ COMMANDS = {
     "apply": "Give a git checkout with one commit per patch.",
     "export": "Write the checkout's commits back as patch files.",
     "diff": "Show a range-diff against the last committed version.",
+    "guard": "Add a guard: torchtitan's trainer must give the same loss.",
     "try": "Run one side on the working files; store nothing.",
     "shell": "Open a shell in a side's tree and environment.",
     "validate": "Run the validations before and after; store evidence.",
