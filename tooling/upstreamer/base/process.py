@@ -1,14 +1,14 @@
-"""The one place that starts programs. No shell is involved, and none outlives its call."""
+"""The one place that starts programs. No shell is involved; only `detach` leaves one behind."""
 
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 from upstreamer.base.errors import UnavailableError
 from upstreamer.harness.shared import reaper, trace
@@ -63,6 +63,36 @@ def run_attached(command: Sequence[str], *, env: Mapping[str, str], cwd: Path, s
     finally:
         signal.signal(signal.SIGINT, ours)
     return code if code >= 0 else 128 - code
+
+
+def detach(command: Sequence[str], log: Path, *, inherits: int) -> None:
+    """Start a program that goes on without us. `inherits` is a file descriptor that it keeps."""
+    with log.open("ab") as output, _explained(command):
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=without_forge_tokens(os.environ),
+            pass_fds=[inherits],
+            start_new_session=True,
+        )
+    trace.started(f"process {child.pid}", command)
+    child.returncode = 0  # or Python would warn that nobody waits for it
+
+
+@contextmanager
+def conversation(
+    command: Sequence[str], stderr: IO[bytes]
+) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The input and output of a program that ends when its input does."""
+    with _explained(command):
+        env = without_forge_tokens(os.environ)
+        child = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=stderr, env=env)
+    with suppress(BrokenPipeError), ended_on_exit(child):
+        yield cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
+        with suppress(subprocess.TimeoutExpired):
+            child.communicate(timeout=2)
 
 
 def guarded(command: Sequence[str | Path]) -> list[str | Path]:

@@ -4,7 +4,6 @@ from upstreamer.cli.shared.jobs import Jobs, logs_option
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.session import Interrupted, Session
 from upstreamer.cluster.collect import pending, with_jobs
-from upstreamer.cluster.follow import look
 
 
 @command
@@ -15,7 +14,7 @@ from upstreamer.cluster.follow import look
 def collect_command(
     session: Session, names: tuple[str, ...], wait: bool, cancel: bool, logs: bool
 ) -> None:
-    """Store and judge the results of jobs on a cluster.
+    """Store and judge the results of jobs on a cluster or another machine.
 
     No series means every one with a job. A job that has not ended is shown, and exits 4.
     """
@@ -33,7 +32,7 @@ def collect_command(
         elif wait:
             jobs.follow()
         else:
-            jobs.report(look(jobs.open))
+            jobs.report(jobs.sites.look(jobs.open))
     except Interrupted:
         if not cancel:
             jobs.say_what_is_left()

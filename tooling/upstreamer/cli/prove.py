@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from upstreamer.base.names import as_input_error, split_series
+from upstreamer.cli.shared.jobs import ThroughJobs, check_cluster_options, logs_option, on_option
 from upstreamer.cli.shared.options import command, one_series
 from upstreamer.cli.shared.progress import RankDisplay
 from upstreamer.cli.shared.results import report_run
 from upstreamer.cli.shared.run_options import parse_run_options, run_options
-from upstreamer.cli.shared.session import Session
+from upstreamer.cli.shared.session import Fields, Session
 from upstreamer.cli.shared.terminal import printable, short_path
 from upstreamer.prove.branch import Branch
-from upstreamer.prove.prove import Proved, prove
+from upstreamer.prove.prove import Machine, Proved, prove
 from upstreamer.prove.pull import Pull
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.context import Context
@@ -40,6 +41,8 @@ _MOST_SHOWN = 10
     help="How long the existing tests of the changed modules may take on one side. Default: 60.",
 )
 @run_options
+@on_option
+@logs_option
 def prove_command(
     session: Session,
     series: str,
@@ -47,6 +50,8 @@ def prove_command(
     revisions: str | None,
     link: str | None,
     budget: float,
+    on: str | None,
+    logs: bool,
     **given: Any,
 ) -> None:
     """Go from a branch or a pull request to a proven series.
@@ -61,6 +66,7 @@ def prove_command(
         raise click.UsageError("--range goes with --from.")
     if math.isnan(budget):
         raise click.BadParameter("nan is not a number of seconds", param_hint="--budget")
+    check_cluster_options(on, logs=logs)
     options = parse_run_options(**given)
     with as_input_error():
         upstream_name, _ = split_series(series)
@@ -71,15 +77,19 @@ def prove_command(
         context = Context(workspace, Cache(session.say), session.say, RankDisplay(session.say))
         session.context = context
         source = branch or Pull(context, upstream_name, str(link))
-        _report(session, series, prove(context, series, source, options, budget))
+        jobs = None if on is None else ThroughJobs(session, on, logs=logs)
+        machine = Machine(jobs.trial, jobs.run) if jobs else Machine()
+        proved = prove(context, series, source, options, budget, machine)
+        _report(session, series, proved, {"job": jobs.last_job} if jobs else {})
 
 
-def _report(session: Session, name: str, proved: Proved) -> None:
+def _report(session: Session, name: str, proved: Proved, job: Fields) -> None:
     workspace = session.context.workspace
     more = {
         "workspace": workspace.root,
         "left_out": [asdict(test) for test in proved.left_out],
         "starter": proved.starter,
+        **job,
     }
     try:
         report_run(session, name, proved.ran, **more)

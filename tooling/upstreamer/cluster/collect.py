@@ -1,28 +1,31 @@
 """Turn a job that has ended into evidence, once, and judge that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from upstreamer.base.errors import InputError, StaleError, UnavailableError
-from upstreamer.cluster.follow import JobStatus
-from upstreamer.cluster.job_folder import JobFolder, read_reports
-from upstreamer.cluster.profile import SCHEDULERS
+from upstreamer.base.errors import (
+    InputError,
+    NoEnvironmentError,
+    NoEvidenceError,
+    StaleError,
+    UnavailableError,
+)
+from upstreamer.cluster.site import JobStatus, NotQueuedError, Site
 from upstreamer.describe.run import Ran, described
 from upstreamer.evidence.current import changes_since, current_result, standings
-from upstreamer.evidence.jobs import JobStore, PendingJob
-from upstreamer.evidence.run import JOB, Cause, Run
+from upstreamer.evidence.jobs import JobStore, PendingJob, StagedRun
+from upstreamer.evidence.run import Run
 from upstreamer.evidence.store import EvidenceStore
-from upstreamer.evidence.wording import counted
 from upstreamer.harness.shared.credentials import Fingerprint
 from upstreamer.redaction.runs import without_secrets
-from upstreamer.validate.build_run import conclude
-from upstreamer.validate.collector import Collector
+from upstreamer.validate.environments import failures
 from upstreamer.validate.validate import judge_series
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
 from upstreamer.workspace.paths import Workspace
+
+_IF_NOT_SENT = " If you changed nothing, the far end lacked that: name it in `needs`."
 
 
 def with_jobs(context: Context, names: Sequence[str]) -> list[str]:
@@ -48,20 +51,17 @@ def pending(context: Context, name: str) -> list[PendingJob]:
         return store.pending(name)
 
 
-def cancel(job: PendingJob) -> None:
-    SCHEDULERS[job.scheduler].cancel(job.name)
-
-
-def collect(context: Context, status: JobStatus, *, give_up: bool = False) -> Ran:
+def collect(context: Context, site: Site, status: JobStatus, *, give_up: bool = False) -> Ran:
     """With `give_up`, a job whose folder is gone is recorded as lost."""
     workspace, job = context.workspace, status.job
-    store, evidence = JobStore(workspace), EvidenceStore(workspace, job.series)
     with context.working():
-        with store.lock(job.series, context.say):
-            if store.has(job):
-                _store(workspace, status, give_up)
-                store.remove(job)
-        stored = {run.id: run for run in evidence.runs()}
+        _take_runs(context, site, status, give_up, None)
+        if job.is_trial:
+            raise NoEvidenceError(
+                f"{job.label} was a trial of `prove`, which gives no evidence; it is removed",
+                "Run `upstreamer prove` again.",
+            )
+        stored = {run.id: run for run in EvidenceStore(workspace, job.series).runs()}
         if not all(task.run.id in stored for task in job.tasks):
             raise InputError(f"{job.label} was withdrawn, or its runs were removed")
         runs = [stored[task.run.id] for task in job.tasks]
@@ -72,7 +72,7 @@ def collect(context: Context, status: JobStatus, *, give_up: bool = False) -> Ra
             raise StaleError(
                 f"the evidence of {job.label} is stored, and stale already: {changed[0]} since "
                 "it was submitted",
-                "Validate again.",
+                f"Validate again.{_IF_NOT_SENT if job.address else ''}",
             )
         validated = judge_series(workspace, series, runs)
         if not job.describe:
@@ -81,27 +81,83 @@ def collect(context: Context, status: JobStatus, *, give_up: bool = False) -> Ra
         return described(context, job.series, checkout if checkout.exists() else None, validated)
 
 
-def _store(workspace: Workspace, status: JobStatus, give_up: bool) -> None:
+def collect_trial(context: Context, site: Site, status: JobStatus, folder: Path) -> Run:
+    """Its run is stored in `folder`."""
+    if not (runs := _take_runs(context, site, status, False, folder)):
+        raise InputError(f"{status.job.label} was collected by another command")
+    return runs[0]
+
+
+def _take_runs(
+    context: Context, site: Site, status: JobStatus, give_up: bool, elsewhere: Path | None
+) -> list[Run]:
+    """Store the job's runs and forget the job, unless another command has done that."""
+    workspace, job = context.workspace, status.job
+    store, runs = JobStore(workspace), []
+    with store.lock(job.series, context.say):
+        if store.has(job):
+            if not job.is_trial or elsewhere:
+                if status.not_queued:
+                    store_refusal(workspace, status.not_queued, elsewhere)
+                else:
+                    runs = _store_runs(workspace, site, status, give_up, elsewhere)
+            site.remove_folder(job)
+            store.remove(job)
+    if status.not_queued:
+        raise status.not_queued.error
+    return runs
+
+
+def _store_runs(
+    workspace: Workspace, site: Site, status: JobStatus, give_up: bool, elsewhere: Path | None
+) -> list[Run]:
     """Runs got their ids at submission, so a collection that was killed is simply finished."""
-    job, evidence = status.job, EvidenceStore(workspace, status.job.series)
-    stored = evidence.run_ids()
+    job = status.job
+    stored = EvidenceStore(workspace, job.series).run_ids()
     left = {n: task for n, task in enumerate(job.tasks) if task.run.id not in stored}
-    if left and not give_up and not Path(job.folder).is_dir():
+    if left and not give_up and not site.has_folder(job):
         raise UnavailableError(
             f"the folder of {job.label} is not there: {job.folder}",
             f"Collect it where that is mounted, or give it up: collect --cancel {job.series}",
         )
     earlier = _result(workspace, job.series)
-    for index, task in left.items():
-        with evidence.recording(task.run.id, None) as logs:
-            root = workspace.root
-            run, on_nodes = _read_run(status, index, logs, root) if task.trees else (task.run, [])
-            known = [*task.secrets, *on_nodes]
-            run = without_secrets(run, logs, root, task.validation, fingerprints=known)
-            evidence.write(logs, evidence.finish(run))
+    runs = [
+        _store_run(workspace, task, partial(site.read, status, index), elsewhere)
+        for index, task in left.items()
+    ]
     overridden = any(task.run.overrides for task in job.tasks)
     if overridden or earlier is None or earlier != _result(workspace, job.series):
         workspace.set_description_aside(job.series)
+    return runs
+
+
+def store_refusal(workspace: Workspace, refusal: NotQueuedError, elsewhere: Path | None) -> None:
+    """Keep why an environment could not be made, for `status` and `report`."""
+    run, error = refusal.task.run, refusal.error
+    folder = (elsewhere or workspace.evidence / run.series) / run.id
+    if not isinstance(error, NoEnvironmentError):
+        return
+    if not folder.exists():
+        failed = partial(failures.not_installed, run, error.message, error.log)
+        secrets = list(refusal.task.secrets)
+        _store_run(workspace, refusal.task, lambda logs: (failed(logs), secrets), elsewhere)
+    if error.log:
+        error.hint = f"{error.hint} pip's output is in {folder / failures.LOG}"
+
+
+def _store_run(
+    workspace: Workspace,
+    task: StagedRun,
+    complete: Callable[[Path], tuple[Run, list[Fingerprint]]],
+    elsewhere: Path | None,
+) -> Run:
+    """`complete` is given the folder for the logs, and tells of the secrets that they may hold."""
+    evidence = EvidenceStore(workspace, task.run.series)
+    with evidence.recording(task.run.id, elsewhere) as logs:
+        run, secrets = complete(logs)
+        run = without_secrets(run, logs, workspace.root, task.validation, fingerprints=secrets)
+        evidence.write(logs, run := evidence.finish(run))
+    return run
 
 
 def _result(workspace: Workspace, name: str) -> str | None:
@@ -109,31 +165,3 @@ def _result(workspace: Workspace, name: str) -> str | None:
         return current_result(standings(workspace, load_series(workspace, name)))
     except InputError:  # the job's runs are kept, whatever became of the series
         return None
-
-
-def _read_run(
-    status: JobStatus, index: int, logs: Path, root: Path
-) -> tuple[Run, list[Fingerprint]]:
-    """The run, and the secrets that its nodes had."""
-    job, folder = status.job, JobFolder(Path(status.job.folder))
-    staged, reports = job.tasks[index], list(read_reports(folder.reports(index)))
-    collector = Collector(staged, logs)
-    for report in reports:
-        collector.add(report)
-    scheduler = SCHEDULERS[job.scheduler]
-    why = folder.why_unfinished(index, scheduler, status.state, reports)
-    if not folder.path.is_dir():
-        why = "lost its folder"
-    ending = status.hopeless or why or "left damaged reports"
-    cause = Cause(JOB, (), f"the {scheduler.name} job {ending}")
-    if broke_off := bool(why) or not collector.is_whole:
-        collector.void(cause)
-    (logs / "job.log").write_text(folder.output(index))
-    run = conclude(staged, collector, cause, Workspace(folder.workspace), root)
-    places = dict.fromkeys(folder.stages().get("hosts", "").split(), "<node>")
-    nodes = counted(run.nodes, "node")
-    notes = [] if broke_off else [f"ran through {scheduler.name}, on {nodes}"]
-    run = replace(
-        run, job=job.id or status.id, places={**places, **run.places}, notes=(*run.notes, *notes)
-    )
-    return run, [secret for node in collector.nodes for secret in node.secrets]

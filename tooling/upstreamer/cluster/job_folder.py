@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from upstreamer.cluster.profile import SCHEDULERS, Profile
+from upstreamer.base import files
+from upstreamer.cluster.profile import Profile
 from upstreamer.cluster.scheduler import Request, Scheduler
 from upstreamer.evidence.wording import describe_exit
 from upstreamer.harness.shared import messages
@@ -26,6 +27,7 @@ from upstreamer.harness.shared.reports import (
     RankProgress,
     Report,
 )
+from upstreamer.validate.environments.interpreters import Interpreter
 
 _STAGES, _JOB_LOG, _TASK_LOG = "stages", "job.log", "srun.log"
 _SIGNALLED = {143: "was stopped by SIGTERM", 146: "was suspended or stopped"}
@@ -36,7 +38,7 @@ class Task:
     """One validation of a job. The job runs its tasks one after the other."""
 
     job: Job
-    python: str
+    python: Interpreter
 
 
 class JobFolder:
@@ -49,7 +51,9 @@ class JobFolder:
     def task(self, index: int) -> Path:
         return self.path / f"task-{index}"
 
-    def write(self, name: str, profile: Profile, tasks: Mapping[int, Task]) -> Request:
+    def write(
+        self, name: str, profile: Profile, scheduler: Scheduler, tasks: Mapping[int, Task]
+    ) -> Request:
         # The nodes may not see our installation, and it may be upgraded while the job waits.
         unwanted = shutil.ignore_patterns("__pycache__")
         shutil.copytree(Path(BOOT).parent, self.harness, ignore=unwanted)
@@ -62,7 +66,7 @@ class JobFolder:
                 accelerators[kind] = max(accelerators.get(kind, 0), task.job.layout[0])
         for file in (_STAGES, _JOB_LOG):
             (self.path / file).touch()
-        (script := self.path / "job.sh").write_text(self._script(profile, tasks))
+        (script := self.path / "job.sh").write_text(self._script(profile, scheduler, tasks))
         layouts = [task.job.layout for task in tasks.values()]
         return Request(
             name,
@@ -77,8 +81,7 @@ class JobFolder:
             options=profile.options,
         )
 
-    def _script(self, profile: Profile, tasks: Mapping[int, Task]) -> str:
-        scheduler = SCHEDULERS[profile.scheduler]
+    def _script(self, profile: Profile, scheduler: Scheduler, tasks: Mapping[int, Task]) -> str:
         stages = shlex.quote(str(self.path / _STAGES))
         lines = [
             "#!/bin/bash",
@@ -92,13 +95,17 @@ class JobFolder:
         lines += ["upstreamer_note setup", "set +e"]
         for index, task in tasks.items():
             folder, boot = self.task(index), str(self.harness / "boot.py")
-            agent = [task.python, boot, "supervisor.agent:run", str(folder / "job.json")]
+            agent = [task.python.executable, boot, "supervisor.agent:run", f"{folder}/job.json"]
             start = scheduler.on_each_node(
                 [*agent, *scheduler.node_variables], len(task.job.layout), profile.srun_options
             )
             log = shlex.quote(str(folder / _TASK_LOG))
             lines += [f"{start} >> {log} 2>&1", f"upstreamer_note task-{index} $?"]
         return "\n".join(lines) + "\n"
+
+    def remove(self) -> None:
+        with suppress(OSError):  # NFS keeps a file that a node still has open
+            files.remove_atomic(self.path)
 
     def stages(self) -> dict[str, str]:
         """How far the script has got."""

@@ -10,14 +10,18 @@ from msgspec import Meta, Struct
 
 from upstreamer.base.errors import InputError, UnavailableError, suggest
 from upstreamer.base.names import BadValueError, check_argument, check_name, checking
+from upstreamer.cluster import slurm
+from upstreamer.cluster.detached import Detached
 from upstreamer.cluster.scheduler import Scheduler
-from upstreamer.cluster.slurm import Slurm
+from upstreamer.evidence.jobs import SshAddress
 from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.workspace import tomlfile
 from upstreamer.workspace.paths import Workspace
 from upstreamer.workspace.settings import Validation
 
-SCHEDULERS: dict[str, Scheduler] = {"slurm": Slurm()}
+NO_SCHEDULER = "none"
+SCHEDULERS: dict[str, Scheduler] = {"slurm": slurm.Slurm(), NO_SCHEDULER: Detached()}
+_SHARED_OVER_SSH = "~/upstreamer-work"
 _FILE = "clusters.toml"
 Count = Annotated[int, Meta(ge=0, le=65536)]
 Positive = Annotated[int, Meta(ge=1, le=65536)]
@@ -25,8 +29,9 @@ Positive = Annotated[int, Meta(ge=1, le=65536)]
 
 class Profile(Struct, frozen=True, kw_only=True):
     name: str
-    shared: str
-    scheduler: str = "slurm"
+    ssh: str | None = None
+    shared: str | None = None
+    scheduler: str | None = None
     partition: str | None = None
     account: str | None = None
     time: str | Positive | None = None
@@ -42,9 +47,13 @@ class Profile(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         with checking("name"):
             check_name(self.name, "cluster")
-        if self.scheduler not in SCHEDULERS:
+        if self.shared is None and self.ssh is None:
+            raise ValueError("missing the key `shared`, which only a profile with `ssh` can omit")
+        if self.scheduler == NO_SCHEDULER and self._slurm_keys:
+            raise BadValueError(self._slurm_keys[0], "it is for Slurm, and the scheduler is none")
+        if self.scheduler not in (None, *SCHEDULERS):
             raise BadValueError("scheduler", f"it must be one of: {', '.join(SCHEDULERS)}")
-        for key in ("shared", "partition", "account", "python"):
+        for key in ("ssh", "shared", "partition", "account", "python"):
             with checking(key):
                 if (value := getattr(self, key)) is not None:
                     check_argument(value, key)
@@ -54,8 +63,26 @@ class Profile(Struct, frozen=True, kw_only=True):
             for option in getattr(self, key):
                 if not (match := re.fullmatch(r"--([a-z][a-z-]*)(=[^\0]*)?", option)):
                     raise BadValueError(key, f"write {option!r} as --name or --name=value")
-                if match[1] in SCHEDULERS[self.scheduler].reserved_options:
+                if match[1] in SCHEDULERS[self.scheduler or "slurm"].reserved_options:
                     raise BadValueError(key, f"--{match[1]} cannot be set for a validation's job")
+
+    @property
+    def _slurm_keys(self) -> list[str]:
+        keys = ("partition", "account", "options", "srun_options")
+        return [key for key in keys if getattr(self, key)]
+
+    @property
+    def address(self) -> SshAddress | None:
+        if self.ssh is None:
+            return None
+        return SshAddress(self.ssh, self.shared or _SHARED_OVER_SSH, self.python)
+
+    def choose_scheduler(self) -> str:
+        """To be asked on the site. A login node must never be taken for a machine to run on."""
+        if self.scheduler:
+            return self.scheduler
+        is_slurm = self.ssh is None or self._slurm_keys or slurm.is_set_up()
+        return "slurm" if is_slurm else NO_SCHEDULER
 
     def room(self, validation: Validation) -> int:
         """How many of its ranks one node holds."""
@@ -102,27 +129,27 @@ def load_profile(workspace: Workspace, name: str) -> Profile:
     raise InputError(
         f"there is no cluster profile {name!r}",
         suggest(name, known, "Profiles")
-        or f"Add a [[cluster]] table with name and shared to {_FILE} in the workspace, or {users}.",
+        or f"Add a [[cluster]] table to {_FILE} in the workspace, or to {users}.",
     )
 
 
-def _path(workspace: Workspace, profile: Profile, key: str) -> Path:
-    written: str = os.path.expandvars(os.path.expanduser(getattr(profile, key)))
+def _path(root: Path, profile: Profile, key: str, text: str) -> Path:
+    written = os.path.expandvars(os.path.expanduser(text))
     if "$" in written:
         raise InputError(f"cluster {profile.name}: {key} has a variable that is not set: {written}")
-    return workspace.root / written
+    return root / written
 
 
-def interpreter(workspace: Workspace, profile: Profile) -> str | None:
+def interpreter(root: Path, profile: Profile) -> str | None:
     """A bare name is left to be found on PATH."""
     if profile.python and {"/", "$"} & set(profile.python):
-        return str(_path(workspace, profile, "python"))
+        return str(_path(root, profile, "python", profile.python))
     return profile.python
 
 
-def shared_folder(workspace: Workspace, profile: Profile) -> Path:
+def shared_folder(root: Path, profile: Profile) -> Path:
     """Only its last part is made: more that is missing means that a disk is not mounted."""
-    folder = _path(workspace, profile, "shared").resolve()
+    folder = _path(root, profile, "shared", profile.shared or _SHARED_OVER_SSH).resolve()
     if not folder.parent.is_dir():
         raise UnavailableError(
             f"cluster {profile.name}: the shared folder cannot be made in {folder.parent}",

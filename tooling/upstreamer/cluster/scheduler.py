@@ -1,6 +1,6 @@
 """What submitting, following and collecting a job need of a scheduler."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -26,7 +26,7 @@ class Request:
 class Queued:
     """A job that the scheduler still knows."""
 
-    id: str
+    id: str | None
     state: str  # in the scheduler's own words
     reason: str | None  # why it waits
     has_ended: bool
@@ -34,7 +34,10 @@ class Queued:
 
 
 class Scheduler(Protocol):
-    """Every method raises UnavailableError if the scheduler cannot be reached, or refuses."""
+    """Every method raises UnavailableError if the scheduler cannot be reached, or refuses.
+
+    A job is given by its folder, which has the job's name.
+    """
 
     name: str  # for messages
     host_names: str  # shell words that the job's script expands to the names of its hosts
@@ -56,13 +59,13 @@ class Scheduler(Protocol):
     def submit(self, request: Request) -> str | None:
         """Returns the job's id, if that is told."""
 
-    def queue(self) -> dict[str, Queued]:
-        """All of the user's jobs, by name, in one request."""
+    def queue(self, folders: Iterable[Path]) -> dict[str, Queued]:
+        """Those of these jobs that it knows, and perhaps others, by name and in one request."""
 
     def why_never_starts(self, job: Queued) -> str | None:
         """Why a job would wait for good, only if that is certain: it is then cancelled."""
 
-    def cancel(self, name: str) -> None: ...
+    def cancel(self, folder: Path) -> None: ...
 
     def interruption(self, state: str | None, log: str) -> str | None:
         """How the scheduler cut a job short, such as `was cancelled`, by its state or its log."""

@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from upstreamer.base import process
 from upstreamer.base.errors import UnavailableError
@@ -86,7 +87,7 @@ class Slurm:
         job_id = re.search(r"(?m)^(\d+)(;.*)?$", printed)  # a site's wrapper may print more
         return job_id[1] if job_id else None
 
-    def queue(self) -> dict[str, Queued]:
+    def queue(self, folders: Iterable[Path]) -> dict[str, Queued]:
         options = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
         listing = _call("squeue", *options, "--format=%i|%T|%r|%j")
         rows = (line.strip().split("|", 3) for line in listing.splitlines())
@@ -108,8 +109,9 @@ class Slurm:
             return None
         return f"it asks for {nodes} nodes, and the partition gives at most {most}"
 
-    def cancel(self, name: str) -> None:
-        _call("scancel", f"--user={os.getuid()}", f"--name={name}", failing="cannot cancel the job")
+    def cancel(self, folder: Path) -> None:
+        which = f"--user={os.getuid()}", f"--name={folder.name}"
+        _call("scancel", *which, failing="cannot cancel the job")
 
     def interruption(self, state: str | None, log: str) -> str | None:
         """The queue forgets a job within minutes, but Slurm has also written into its log."""
@@ -117,6 +119,14 @@ class Slurm:
         line = re.search(r"\*\*\* (?:JOB|STEP(?=.* DUE TO )) \S+ ON \S+ CANCELLED AT .*", log)
         logged = line and next(state for words, state in _LAST_WORDS.items() if words in line[0])
         return _ENDINGS.get(state or "") or _ENDINGS.get(logged or "")
+
+
+def is_set_up() -> bool:
+    """Whether this machine belongs to a Slurm cluster, even to one whose controller is down."""
+    if shutil.which("scontrol") is None:
+        return False
+    answer = process.run(["scontrol", "ping"])
+    return "Could not establish a configuration source" not in answer.complaint
 
 
 def queued(job_id: str, state: str, reason: str) -> Queued:
@@ -162,7 +172,8 @@ def sbatch_arguments(request: Request) -> list[str]:
 def _call(*command: str, failing: str = "Slurm does not answer") -> str:
     if shutil.which(command[0]) is None:
         raise UnavailableError(
-            f"there is no {command[0]} on PATH", "Run this on one of the cluster's login nodes."
+            f"there is no {command[0]} on PATH",
+            "Run this on one of the cluster's login nodes, or name one with ssh in the profile.",
         )
     inherited = variables.from_command().items()
     env = {name: value for name, value in inherited if not _NOT_PASSED_ON.match(name)}

@@ -37,6 +37,14 @@ class StagedRun(Struct, frozen=True, kw_only=True):
     added_names: set[str] = set()  # that the patches define, outside the tests
 
 
+class SshAddress(Struct, frozen=True):
+    """What it takes to reach a job's machine again, whatever becomes of its profile."""
+
+    host: str
+    shared: str  # as the profile has it
+    python: str | None
+
+
 class PendingJob(Struct, frozen=True, kw_only=True):
     """One series' job on a cluster, until it is collected."""
 
@@ -47,11 +55,13 @@ class PendingJob(Struct, frozen=True, kw_only=True):
     cluster: str  # the profile's name
     scheduler: str = "slurm"
     site: str = field(name="slurm_cluster")  # what the scheduler calls it
+    address: SshAddress | None = None  # of the machine that has its folder, if that is another
     folder: str
     submitted: datetime
     tasks: tuple[StagedRun, ...]
     describe: bool = False  # as `run` does
     is_partial: bool = False  # its validations were named, so the series may have others
+    is_trial: bool = False  # its run is no evidence
 
     @property
     def label(self) -> str:
@@ -94,9 +104,6 @@ class JobStore:
         return self._file(job).exists()
 
     def remove(self, job: PendingJob) -> None:
-        """With its folder, unless NFS keeps a file that a node still has open."""
-        with suppress(OSError):
-            files.remove_atomic(Path(job.folder))
         self._file(job).unlink(missing_ok=True)
 
     def lock(self, series: str, say: Say) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """The `prove` command: take a fix, work out its validations, run them, and describe it."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from upstreamer.describe.run import Ran, run
 from upstreamer.editing import transaction
 from upstreamer.editing.add import add
 from upstreamer.editing.new import new
-from upstreamer.evidence.run import Case
+from upstreamer.evidence.run import Case, Run
 from upstreamer.evidence.wording import counted
 from upstreamer.prove import flaky, related_tests, starter, store, worked_out
 from upstreamer.prove.branch import Branch, Fix
@@ -38,8 +39,21 @@ class Proved:
     starter: Path | None
 
 
+@dataclass(frozen=True)
+class Machine:
+    """Where the survey's trials and the validations run. By default, that is this machine."""
+
+    trial: Callable[[Recorder, Path], Run] = Recorder.record
+    run: Callable[[Context, str, RunOptions], Ran] = run
+
+
 def prove(
-    context: Context, name: str, source: Branch | Pull, options: RunOptions, budget: float
+    context: Context,
+    name: str,
+    source: Branch | Pull,
+    options: RunOptions,
+    budget: float,
+    machine: Machine,
 ) -> Proved:
     """`budget` is how many seconds the existing tests of the changed modules get."""
 
@@ -58,6 +72,7 @@ def prove(
                 f"{series.settings.pin.label}; finding out what its tests show"
             )
             trials = Trials.begin(context, series, built, _for_survey(options), "survey")
+            trials = replace(trials, record=machine.trial)
             survey = Survey(trials)
             try:
                 findings = survey.findings(budget)
@@ -68,7 +83,7 @@ def prove(
             while True:  # each round but the last takes a test out of a guard
                 script, notes = _write_validations(context, name, built, planned)
                 note([*planned.notes, *notes])
-                ran = run(context, name, options)
+                ran = machine.run(context, name, options)
                 steady = findings.without(_flaky_failures(trials, planned, ran))
                 if steady == findings:
                     return Proved(ran, planned.left_out, script)

@@ -28,6 +28,7 @@ class Trials:
     built: trees.SeriesCommits
     options: RunOptions
     folder: Path
+    record: Callable[[Recorder, Path], Run] = Recorder.record  # on this machine, or else as a job
 
     @classmethod
     def begin(
@@ -56,7 +57,7 @@ class Trials:
         recorder = Recorder(
             self.context, self.series, built or self.built, validation, self.options
         )
-        return recorder.record(self.folder)
+        return self.record(recorder, self.folder)
 
     def before_alone(self, validation: Validation) -> Run:
         def tree() -> str:
@@ -100,7 +101,7 @@ class Trials:
         recorder = Recorder(
             self.context, series, built, validation, self.options, lambda: {side: tree()}, own
         )
-        return recorder.record(self.folder)
+        return self.record(recorder, self.folder)
 
 
 def repeated(options: RunOptions, count: int, after: int = 0) -> RunOptions:

@@ -1,0 +1,167 @@
+"""What a job takes along to the far end: its settings, its trees, and the workspace's programs.
+
+No forge token goes with it. One in a variable is withheld, as from any rank. A file that holds one
+stays at home. One in any other setting stops the job.
+"""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from upstreamer.base.errors import InputError
+from upstreamer.cluster.site import Cluster
+from upstreamer.evidence.jobs import PendingJob, StagedRun
+from upstreamer.git.repository import Repository
+from upstreamer.harness.shared.credentials import without_forge_tokens
+from upstreamer.patches.patch import parse_patches
+from upstreamer.upstream.trees import SeriesCommits
+from upstreamer.validate.runner import Recorder, RunOptions
+from upstreamer.workspace.context import Context
+from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.settings import Series, Upstream, Validation
+
+
+class SentFile(Struct, frozen=True):
+    path: bytes
+    data: bytes | None = None  # without it, only the name is sent, so that a listing is the same
+    mode: int = 0
+    is_folder: bool = False
+
+
+class SentRecorder(Struct, frozen=True, kw_only=True):
+    """A `Recorder`, as data. Its commits have no parents, so that no history has to be sent."""
+
+    upstream: Upstream
+    settings: Series
+    patches: dict[str, bytes]
+    setup: dict[str, bytes]
+    pin: str
+    base: str
+    tip: str
+    validation: Validation
+    options: RunOptions
+    sides: dict[str, str] | None  # commits, of the recorder's own choice of trees
+    own: list[str]
+
+    @classmethod
+    def of(cls, recorder: Recorder) -> "SentRecorder":
+        series, built = recorder.series, recorder.built
+
+        def commit(tree: str) -> str:
+            return built.repository.commit_as_tool(tree, None, "Sent")
+
+        upstream = Upstream(format=series.upstream.format, git=".")  # its URL may hold a token
+        used = ("pypi", "import_path", "packages", "release_prefix", "build", "overlay")
+        sides = recorder.sides and {name: commit(tree) for name, tree in recorder.sides().items()}
+        sent = cls(
+            upstream=structs.replace(upstream, **{k: getattr(series.upstream, k) for k in used}),
+            settings=structs.replace(series.settings, validation=()),
+            patches={},
+            setup={},
+            pin=commit(built.pin),
+            base=commit(built.base),
+            tip=commit(built.tip),
+            validation=_without_tokens(recorder.validation),
+            options=recorder.options,
+            sides=sides,
+            own=list(recorder.own),
+        )
+        refuse_tokens(sent, f"the settings of {series.name} or the options")
+        patches = {name: patch.stored() for name, patch in series.patches.items()}
+        setup = {name: patch.stored() for name, patch in series.setup.items()}
+        return structs.replace(sent, patches=patches, setup=setup)
+
+    @property
+    def commits(self) -> set[str]:
+        return {self.pin, self.base, self.tip, *(self.sides or {}).values()}
+
+    def as_recorder(self, context: Context, name: str, repository: Repository) -> Recorder:
+        series = StoredSeries(
+            name=name,
+            folder=context.workspace.series_file(name).parent,
+            upstream=self.upstream,
+            settings=self.settings,
+            patches={file: parse_patches(data)[0] for file, data in self.patches.items()},
+            setup={file: parse_patches(data)[0] for file, data in self.setup.items()},
+            below={},  # `base` has them
+            held=False,
+        )
+        built = SeriesCommits(repository, self.pin, self.base, (self.tip,))
+        trees = {side: repository.tree_of(commit) for side, commit in (self.sides or {}).items()}
+        sides = (lambda: trees) if trees else None
+        return Recorder(context, series, built, self.validation, self.options, sides, self.own)
+
+
+class Order(Struct, frozen=True):
+    cluster: Cluster
+    job: PendingJob
+    recorders: list[SentRecorder]
+    repository: str  # at the far end
+
+
+def as_sent(job: PendingJob) -> PendingJob:
+    """Without the settings in its runs' inputs, and our secrets. Both are put back at home."""
+
+    def bare(task: StagedRun) -> StagedRun:
+        inputs = structs.replace(task.run.inputs, settings={}, requirements={}, imports={})
+        run = structs.replace(task.run, inputs=inputs)
+        return StagedRun(run=run, validation=_without_tokens(task.validation))
+
+    return structs.replace(job, address=None, tasks=tuple(map(bare, job.tasks)))
+
+
+def _without_tokens(validation: Validation) -> Validation:
+    return structs.replace(validation, env=without_forge_tokens(validation.env))
+
+
+def _holds_token(data: bytes) -> bool:
+    return not without_forge_tokens({"TEXT": data.decode("latin-1")})
+
+
+def refuse_tokens(value: object, label: str) -> None:
+    if _holds_token(msgspec.json.encode(value)):
+        raise InputError(
+            f"there is a forge token in {label}, and none is sent to another machine",
+            "Take it out. pip at the far end can have a password of its own in ~/.netrc.",
+        )
+
+
+def workspace_files(
+    context: Context, copy: Path, validations: Sequence[Validation]
+) -> list[SentFile]:
+    """What the snapshot `copy` holds itself, and the workspace's files that a validation needs."""
+    root = context.workspace.root
+    entries = {path.relative_to(copy): path for path in copy.rglob("*")}
+    sources = {name: path for name, path in entries.items() if not path.is_symlink()}
+    for needed in (path for validation in validations for path in validation.needed_paths):
+        if not needed.startswith(("/", "~")):
+            paths = [root / needed, *(root / needed).rglob("*")]
+            sources = {path.relative_to(root): path for path in paths if path.exists()} | sources
+    scripts = {validation.script_path for validation in validations}
+    sent = {}
+    for name, source in sources.items():
+        if not source.is_file():
+            continue
+        if not _holds_token(data := source.read_bytes()):
+            sent[name] = SentFile(os.fsencode(name), data, source.stat().st_mode & 0o777)
+        elif str(name) in scripts:
+            refuse_tokens(data.decode("latin-1"), str(name))
+        else:
+            context.say(f"note: {name} is not sent, since it holds a forge token")
+    names = {*entries, *sources}
+    folders = {folder for name in names for folder in name.parents}
+    return [
+        sent.get(name) or SentFile(os.fsencode(name), is_folder=(root / name).is_dir())
+        for name in names - folders
+    ]
+
+
+def pack(repository: Repository, wanted: Collection[str], there: Collection[str]) -> bytes:
+    """The objects of these commits, without those of the commits that the far end has."""
+    with repository.batch():
+        known = [f"^{repository.tree_of(commit)}" for commit in there if repository.has(commit)]
+    revisions = "".join(f"{revision}\n" for revision in [*wanted, *known]).encode()
+    return repository.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=revisions).stdout

@@ -1,0 +1,169 @@
+"""At the far end: answers the calls of one connection. A job is given by its folder.
+
+All that it knows of a job is in that folder, so another connection can take over at any time.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, get_type_hints
+
+from upstreamer.base import files
+from upstreamer.base.errors import EXPECTED_ERRORS, explained
+from upstreamer.cluster.here import Here
+from upstreamer.cluster.job_folder import JobFolder
+from upstreamer.cluster.profile import Profile
+from upstreamer.cluster.site import Cluster, JobStatus, News
+from upstreamer.cluster.ssh import bootstrap, wire
+from upstreamer.cluster.ssh.order import Order, SentFile
+from upstreamer.cluster.ssh.prepare import Preparation
+from upstreamer.cluster.ssh.wire import Answer, Call, Failure, FarRun, FarStatus
+from upstreamer.git.repository import Repository
+from upstreamer.harness.shared.messages import Tail
+from upstreamer.validate.runner import RunOptions
+from upstreamer.workspace.cache import Cache
+from upstreamer.workspace.needs import Needs
+
+
+class Server:
+    def __init__(self) -> None:
+        self._here = Here(Path.cwd())
+        self._preparer_logs: dict[str, Tail] = {}
+        self.unstarted: set[str] = set()  # the jobs that home may have no record of
+
+    def open(self, profile: Profile) -> Cluster:
+        cluster = self._here.open(profile)
+        usual = "python3" if shutil.which("python3") else os.path.realpath(sys.executable)
+        return replace(cluster, python=cluster.python or usual)
+
+    def options_for(self, on: Cluster, options: RunOptions, needs: Needs) -> list[RunOptions]:
+        return self._here.options_for(on, options, needs)
+
+    def open_repository(self, shared: str, upstream: str, hashing: str) -> tuple[str, set[str]]:
+        """The repository for the trees that are sent of an upstream, and the commits in it."""
+        cache = Cache(lambda message: None, Path(shared))
+        path = cache.clones / f"{upstream}-sent-{hashing}.git"
+        with cache.lock(path.name, "the clone"):
+            if not path.is_dir():
+                with files.staged(path) as folder:
+                    Repository.create(folder, hashing)
+        listing = Repository(path).git("for-each-ref", "--format=%(objectname)")
+        return str(path), set(listing.text.split())
+
+    def add_commits(self, path: str, commits: set[str], pack: bytes) -> None:
+        repository = Repository(Path(path))
+        repository.git("index-pack", "--stdin", stdin=pack)
+        for commit in commits:
+            repository.git("update-ref", f"refs/sent/{commit}", commit)
+
+    def receive(self, order: Order, sent_files: list[SentFile]) -> None:
+        folder = JobFolder(Path(order.job.folder))
+        folder.path.mkdir(mode=0o700, parents=True)
+        self.unstarted.add(order.job.folder)
+        folder.workspace.mkdir()
+        for number, file in enumerate(sent_files):
+            path = folder.workspace / os.fsdecode(file.path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_folder:
+                path.mkdir()
+            elif file.data is None:  # it can be listed and written, but not read
+                path.symlink_to(folder.path / f"not-sent-{number}")
+            else:
+                path.write_bytes(file.data)
+                path.chmod(file.mode)
+        Preparation(folder.path).order.write_bytes(wire.raw(order))
+
+    def start(self, folder: str) -> None:
+        Preparation(Path(folder)).start()
+        self.unstarted.remove(folder)
+
+    def look(self, folders: list[str]) -> list[FarStatus]:
+        preparations = [Preparation(Path(folder)) for folder in folders]
+        early = [_status_before_queue(preparation) for preparation in preparations]
+        queued = (p.job for p, status in zip(preparations, early, strict=True) if status is None)
+        later = map(_as_data, self._here.look(list(filter(None, queued))))
+        return [status or next(later) for status in early]
+
+    def news(self, folder: str, logs: bool) -> News:
+        preparation = Preparation(Path(folder))
+        tail = self._preparer_logs.setdefault(folder, Tail(preparation.log))
+        job = preparation.job
+        lines = [line.decode(errors="replace").rstrip() for line in tail.lines()]
+        if job is None:  # which is soon to change, and costs no scheduler a request to find out
+            return News(lines, [], has_advanced=True)
+        news = self._here.news(job, logs)
+        return replace(news, lines=[*lines, *news.lines])
+
+    def cancel(self, folder: str) -> None:
+        preparation = Preparation(Path(folder))
+        preparation.process.ask_to_stop()
+        if job := preparation.job:
+            self._here.cancel(job)
+
+    def has_folder(self, folder: str) -> bool:
+        return Path(folder).is_dir()
+
+    def read(self, folder: str, told: FarStatus, task: int) -> FarRun | None:
+        """None for a job that was never queued."""
+        if (job := Preparation(Path(folder)).job) is None:
+            return None
+        status = JobStatus(job, told.over, told.state, told.reason, told.id, told.hopeless)
+        with tempfile.TemporaryDirectory(dir=folder) as logs:
+            run, secrets = self._here.read(status, task, Path(logs))
+            paths = filter(Path.is_file, Path(logs).rglob("*"))
+            return FarRun(run, secrets, {str(p.relative_to(logs)): p.read_bytes() for p in paths})
+
+    def remove_folder(self, folder: str) -> None:
+        JobFolder(Path(folder)).remove()
+
+
+def _status_before_queue(preparation: Preparation) -> FarStatus | None:
+    """None for a job that the scheduler is to be asked about."""
+    if preparation.process.is_alive:
+        return FarStatus(False, "PREPARING")
+    if refusal := preparation.refusal:
+        return FarStatus(True, refusal=refusal)
+    if preparation.job:
+        return None
+    if preparation.process.was_asked_to_stop:
+        return FarStatus(True, "CANCELLED", hopeless="was cancelled before it started")
+    if preparation.folder.is_dir():
+        said = Tail(preparation.log).lines()[-1:]
+        words = ["was killed while it was prepared", *(s.decode(errors="replace") for s in said)]
+        return FarStatus(True, hopeless=": ".join(words).strip())
+    return FarStatus(True)
+
+
+def _as_data(status: JobStatus) -> FarStatus:
+    failure = Failure.of(status.error) if status.error else None
+    return FarStatus(status.over, status.state, status.reason, status.id, status.hopeless, failure)
+
+
+def _answer(server: Server, call: Call) -> Answer:
+    method = getattr(server, call.method)
+    *kinds, _returned = get_type_hints(method).values()
+    try:
+        return Answer(wire.raw(method(*map(wire.parsed, call.arguments, kinds))))
+    except EXPECTED_ERRORS as error:
+        return Answer(wire.raw(None), Failure.of(explained(error)))
+
+
+def serve(calls: IO[bytes], answers: IO[bytes]) -> None:
+    server = Server()
+    try:
+        answers.write(f"\n{bootstrap.MARK} {{}}\n".encode())
+        answers.flush()
+        while True:
+            wire.send(answers, _answer(server, wire.parsed(wire.receive(calls), Call)))
+    except (EOFError, BrokenPipeError):
+        for folder in server.unstarted:
+            server.remove_folder(folder)
+
+
+if __name__ == "__main__":
+    private_output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing else can print into the answers
+    serve(sys.stdin.buffer, private_output)
