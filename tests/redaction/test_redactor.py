@@ -18,6 +18,8 @@ FOLDERS = st.text(string.ascii_letters + string.digits + "_-", max_size=12).map(
         ("in /my work/tree.", "in .."),
         ("/opt/env/lib/python3.11/site-packages/torch/x.py:3", "site-packages/torch/x.py:3"),
         ("/usr/lib/python3.11/os.py", "python3.11/os.py"),
+        ("../../../../acme/env/site-packages/torch/x.py:3", "site-packages/torch/x.py:3"),
+        ("../../../acme/big client/x.py ../../data/x.pt", ".../x.py ../../data/x.pt"),
         ("data=/mnt/team/secret/set.bin", "data=.../set.bin"),
         ("a->/home/me/a [rank0]/tmp/x/b go.../mnt/x/c", "a->.../a [rank0].../b go....../c"),
         ("sqlite:////tmp/x/d.db '/home/A B/my data/x.pt'", "sqlite:///.../d.db '.../x.pt'"),

@@ -39,6 +39,8 @@ _REST_OF_PATH = rf"(?:/{_FOLDER}(?=/[^\s/]))*/{_PATH_PART}"
 _ABSOLUTE = re.compile(
     rf"(?:file://|(?<![\w./>)\]}}~!*-])|(?<=\s-[IL]))(?!/\d+ )(/{_FOLDER}{_REST_OF_PATH})"
 )
+# pytest names a file outside the tree by climbing out of that, and down through private folders.
+_CLIMBING = re.compile(rf"(?<![\w./])\.\.(?:/\.\.){{2,}}(/{_FOLDER}{_REST_OF_PATH})")
 _IN_HOME = re.compile(rf"(?<![\w/])~/{_FOLDER}{_REST_OF_PATH}")
 _LIBRARY = re.compile(r"/((?:site|dist)-packages/.*|python3\.\d+t?/(?!(?:site|dist)-).*)")
 _USUAL_TOPS = {"Users", "home", "mnt", "opt", "root", "scratch", "srv", "tmp", "var"}
@@ -90,7 +92,8 @@ def without_paths_below(text: str, top_folders: frozenset[str]) -> str:
 
 
 def without_absolute_paths(line: str) -> str:
-    line = _ABSOLUTE.sub(lambda path: _shortened(path[1]), line)
+    for pattern in (_CLIMBING, _ABSOLUTE):
+        line = pattern.sub(lambda path: _shortened(path[1]), line)
     return _IN_HOME.sub(lambda path: f"~/{_shortened(path[0])}", line)
 
 
