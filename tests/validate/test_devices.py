@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import stand_in, write
-from support.gpus import GPUS, STARTS_CUDA, TORCH_WITH_GPUS
+from support.gpus import GPUS, STARTS_CUDA, TORCH_WITH_GPUS, give_amd_gpus
 from upstreamer.harness.shared.devices import DEVICES
 
 CORES = json.dumps([{"nc_count": 2, "instance_type": "trn2.48xlarge"}] * 2)
@@ -29,7 +29,7 @@ CORES = json.dumps([{"nc_count": 2, "instance_type": "trn2.48xlarge"}] * 2)
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(monkeypatch, tmp_path, visible, models):
     stand_in(monkeypatch, tmp_path, "nvidia-smi", f"echo '{GPUS}'")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    found = DEVICES["cuda"].find(visible)
+    found = DEVICES["cuda"].find({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert [each.model for each in found] == [f"NVIDIA {each}" for each in models.split()]
     assert {each.driver for each in found} <= {"580.1"}
 
@@ -54,9 +54,59 @@ def test_too_few_visible_devices_is_skipped_and_says_what_hid_them(ws, monkeypat
     )
 
 
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, {"0": "gfx90a", "1": "gfx942", "2": "gfx942"}),
+        ({"CUDA": "2,0"}, {"2": "gfx942", "0": "gfx90a"}),
+        ({"HIP": "1", "CUDA": "0"}, {"1": "gfx942"}),
+        ({"ROCR": "2,0", "HIP": "1"}, {"1": "gfx90a"}),
+        ({"ROCR": "GPU-AA11,7,1"}, {"0": "gfx90a"}),
+        ({"ROCR": ""}, {}),
+        ({"HIP": "-1"}, {}),
+    ],
+)
+def test_amd_gpus_are_found_as_rocm_finds_them(monkeypatch, tmp_path, variables, expected):
+    give_amd_gpus(monkeypatch, tmp_path)
+    found = DEVICES["cuda"].find({f"{key}_VISIBLE_DEVICES": v for key, v in variables.items()})
+    assert {gpu.id: gpu.model for gpu in found} == {
+        n: f"AMD GPU ({t})" for n, t in expected.items()
+    }
+
+
+def test_too_few_amd_gpus_says_what_hid_them(ws, monkeypatch, tmp_path):
+    give_amd_gpus(monkeypatch, tmp_path)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
+    assert ws.validate(device="cuda").validation["reason"] == (
+        "needs 2 CUDA devices; of the machine's 3, ROCR_VISIBLE_DEVICES leaves 1"
+    )
+
+
+@pytest.mark.slow
+def test_a_rocm_run_names_rocm_and_a_cpu_run_sees_no_amd_gpu(ws, monkeypatch, tmp_path):
+    give_amd_gpus(monkeypatch, tmp_path)
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "2,1,0")
+    rocm_build = TORCH_WITH_GPUS.replace('cuda = "13.0"', 'hip = "7.1.25424"')
+    write(tmp_path, {"site/sitecustomize.py": rocm_build.replace("NVIDIA H100", "AMD MI300X")})
+    body = """
+        print([os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA")])
+        torch.cuda.is_initialized = lambda: True
+        assert toy.FIXED
+    """
+    keys = {"prelude": "import toy, torch", "launcher": "fork"}
+    ws.add_validation(body, **keys)
+    ws.add_validation(
+        body, "gpu", device="cuda", env={"PYTHONPATH": str(tmp_path / "site")}, **keys
+    )
+    seen = [Path(v["after"]["logs"][0]).read_text() for v in ws.ok("validate").row["validations"]]
+    assert seen == ["['', '', '']\n", "[None, '2,1', '2,1']\n"]
+    assert "cuda" not in ws.records()[-1]["versions"]
+    assert "ROCm 7.1.25424, RCCL 2.28.9" in ws.description()
+
+
 def test_a_broken_driver_has_no_devices(monkeypatch, tmp_path):
     stand_in(monkeypatch, tmp_path, "nvidia-smi", "echo 'Failed to initialize NVML'; exit 9")
-    assert DEVICES["cuda"].find("0") == []
+    assert DEVICES["cuda"].find({"CUDA_VISIBLE_DEVICES": "0"}) == []
 
 
 @pytest.mark.slow

@@ -112,7 +112,7 @@ def _loopback() -> Finding:
 
 def _devices() -> Finding:
     kinds = {name: device for name, device in DEVICES.items() if device.is_accelerator}
-    usable = [unit for kind in kinds.values() for unit in kind.find(os.environ.get(kind.variable))]
+    usable = [unit for kind in kinds.values() for unit in kind.find(os.environ)]
     if not usable:
         return "note", f"CPU only; {' and '.join(kinds)} validations will be skipped"
     return "ok", count_models(accelerator.model for accelerator in usable)

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from . import trace
+from . import rocm, trace
 from .credentials import without_forge_tokens
 from .job import Job
 from .messages import Message
@@ -55,9 +55,14 @@ class Device:
     profile_key: str | None = None  # how many accelerators a cluster's node has
     resource: str | None = None  # what a scheduler calls them, if they can be asked for
 
-    def find(self, visible: str | None) -> list[Accelerator]:
-        """The machine's accelerators that this value of `variable` leaves."""
+    def find(self, env: Mapping[str, str]) -> list[Accelerator]:
+        """The machine's accelerators that these variables leave."""
         raise NotImplementedError
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """All that can hide some of this machine's accelerators."""
+        return (self.variable,)
 
     def is_in_use(self) -> bool:
         """Whether this process has begun to use an accelerator."""
@@ -69,12 +74,13 @@ class Device:
 
     def take(self, needed: int, env: Mapping[str, str]) -> tuple[list[Accelerator], str | None]:
         """Up to so many accelerators, and what is lacking. `env` adds to our environment."""
-        usable = self.find({**os.environ, **env}.get(self.variable))
+        usable = self.find(env := {**os.environ, **env})
         if len(usable) >= needed or not self.is_accelerator:
             return usable[:needed], None
-        total, finder = len(self.find(None)), "the machine has"
+        total, finder = len(self.find({})), "the machine has"
         if total > len(usable):
-            finder = f"of the machine's {total}, {self.variable} leaves"
+            hiding = " with ".join(name for name in self.variables if name in env)
+            finder = f"of the machine's {total}, {hiding} leaves"
         return usable, self.shortage(needed, len(usable), finder)
 
     def shortage(self, needed: int, count: int, finder: str) -> str:
@@ -92,27 +98,38 @@ class _Cpu(Device):
     is_accelerator = False
     launcher = "fork"
 
-    def find(self, visible: str | None) -> list[Accelerator]:
+    def find(self, env: Mapping[str, str]) -> list[Accelerator]:
         return []
 
     def is_in_use(self) -> bool:
         return False
 
+    def bind(self, job: Job, given: Iterable[Accelerator]) -> None:
+        job.env.update(dict.fromkeys(DEVICES["cuda"].variables, ""))
+
 
 class _Cuda(Device):
+    """NVIDIA's GPUs, or on a machine with none, AMD's."""
+
     label, unit, check, hardware = "CUDA", "CUDA device", "GPU", "a GPU"
     words = "gpu|cuda"
     variable = "CUDA_VISIBLE_DEVICES"
     torch_decides = True
-    libraries = ("CUDA", "NCCL")
+    libraries = ("CUDA", "NCCL", "ROCm", "RCCL")
     profile_key, resource = "gpus_per_node", "gpu"
 
-    def find(self, visible: str | None) -> list[Accelerator]:
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return rocm.VARIABLES if rocm.installed() else (self.variable,)
+
+    def find(self, env: Mapping[str, str]) -> list[Accelerator]:
         text = _output(
             "nvidia-smi", "--query-gpu=name,driver_version,uuid", "--format=csv,noheader"
         )
         rows = [[*map(str.strip, line.split(",")), "", ""] for line in text.splitlines()]
-        if visible is None:
+        if not rows:
+            return [Accelerator(str(n), gpu.model, "") for n, gpu in rocm.visible(env).items()]
+        if (visible := env.get(self.variable)) is None:
             return [Accelerator(str(index), row[0], row[1]) for index, row in enumerate(rows)]
         gpus: list[Accelerator] = []
         for entry in map(str.strip, visible.split(",")):
@@ -129,15 +146,24 @@ class _Cuda(Device):
             gpus.append(Accelerator(entry, named[0][0], named[0][1]))
         return gpus
 
+    def bind(self, job: Job, given: Iterable[Accelerator]) -> None:
+        super().bind(job, given)
+        # Beside either of ROCm's own variables, torch pays no heed to CUDA's.
+        if rocm.installed() and {rocm.ROCR, rocm.HIP} & {*os.environ, *job.env}:
+            job.env[rocm.HIP] = job.env[self.variable]
+
     def is_in_use(self) -> bool:
         return bool(getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)())
 
     def ask_torch(self, torch: Any, ranks: int) -> tuple[list[str], dict[str, str]]:
         if not torch.cuda.is_available():
             return [], {}
-        versions = {"cuda": str(torch.version.cuda)}
+        if hip := torch.version.hip:
+            versions, library = {"rocm": str(getattr(torch.version, "rocm", None) or hip)}, "rccl"
+        else:
+            versions, library = {"cuda": str(torch.version.cuda)}, "nccl"
         with contextlib.suppress(AttributeError, RuntimeError):  # a build without NCCL
-            versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+            versions[library] = ".".join(map(str, torch.cuda.nccl.version()))
         count = min(torch.cuda.device_count(), ranks)
         return [torch.cuda.get_device_name(index) for index in range(count)], versions
 
@@ -149,7 +175,7 @@ class _Neuron(Device):
     one_for_each_rank = True
     profile_key = "neuron_cores_per_node"
 
-    def find(self, visible: str | None) -> list[Accelerator]:
+    def find(self, env: Mapping[str, str]) -> list[Accelerator]:
         try:
             models = [
                 self.unit + (f" ({kind})" if (kind := chip.get("instance_type")) else "")
@@ -157,7 +183,7 @@ class _Neuron(Device):
                 for _ in range(int(chip["nc_count"]))
             ]
             cores = list(range(len(models)))
-            if visible:
+            if visible := env.get(self.variable):
                 ranges = [list(map(int, part.split("-"))) for part in visible.split(",")]
                 cores = [core for ends in ranges for core in cores[ends[0] : ends[-1] + 1]]
         except (ValueError, KeyError, TypeError, AttributeError):
