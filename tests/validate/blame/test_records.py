@@ -260,6 +260,58 @@ def test_a_deadlock_is_proven_only_if_nothing_can_finish(ranks, proven):
     assert waits.deadlocked(dict(enumerate(ranks)), [0, 1]) == proven
 
 
+HELD = replace(FIRST, on_device=True, holds_host=True)
+OTHER = replace(SECOND, on_device=True, holds_host=True)
+
+
+def at_device(*operations, **more):
+    return blocked(*operations, queued=True, waits_for_device=True, **more)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "proven"),
+    [
+        ([at_device(HELD), at_device(OTHER)], True),
+        ([at_device(HELD), at_device(replace(HELD, name="all_reduce"))], True),
+        ([at_device(HELD), at_device(replace(OTHER, holds_host=False))], False),
+        ([at_device(HELD), blocked(replace(OTHER, holds_host=False))], False),
+        ([at_device(HELD), at_device(replace(HELD, name="connect"))], False),
+        (
+            [at_device(replace(HELD, name="broadcast", dtypes=(t,))) for t in ("Int", "Float")],
+            False,
+        ),
+        # A host runs ahead, so what it has queued behind a hopeless operation does not matter.
+        ([at_device(HELD, OTHER), at_device(replace(HELD, name="all_reduce"), OTHER)], True),
+    ],
+)
+def test_a_wait_for_the_device_is_a_deadlock_only_behind_a_hopeless_operation(ranks, proven):
+    assert waits.deadlocked(dict(enumerate(ranks)), [0, 1]) == proven
+
+
+@pytest.mark.parametrize(
+    ("sent", "first_record", "proven"), [(0, 0, True), (1, 0, False), (0, 2000, False)]
+)
+def test_a_send_that_has_finished_may_still_be_received(sent, first_record, proven):
+    """Rank 1 may be behind a slow kernel, and rank 0 has gone on to a collective."""
+
+    def waiting_in(*entries):
+        dump = {"entries": [{**fields, "record_id": first_record} for fields in entries]}
+        activity = flight.read([dump], 0, {"0": (0, 1)})
+        held = tuple(replace(op, holds_host=True) for op in activity.operations)
+        return replace(activity, operations=held, blocked=True, waits_for_device=True)
+
+    sender = waiting_in(*[entry("send 0->1", 0, p2p=1)] * sent, stuck(seq=1))
+    ranks = {0: sender, 1: waiting_in(stuck("recv 1<-0", 0, p2p=1))}
+    assert waits.deadlocked(waits.with_all_messages(ranks), [0, 1]) == proven
+
+
+def test_a_collective_whose_call_has_not_returned_is_not_done():
+    """Its event has not been recorded yet, and CUDA calls such an event complete."""
+    fresh = {**entry("all_reduce", 1), "retired": False, "time_created_ns": time.time_ns()}
+    activity = flight.read([{"entries": [fresh]}], 0, {"0": (0, 1)}, issuing_since=1)
+    assert [operation.name for operation in waits.unfinished(activity)] == ["all_reduce"]
+
+
 def test_fishers_test_agrees_with_counting():
     assert fisher(7, 20, 0, 20) == pytest.approx(comb(20, 7) / comb(40, 7))
     assert fisher(3, 4, 1, 4) == pytest.approx(17 / 70)

@@ -7,6 +7,8 @@ files         what is imported, read and written
 frameworks    each test of pytest and unittest
 comms         collectives, messages and waits; `flight` reads torch's own records of them
               `splits` and `connecting` add what those lack of all_to_all and of NCCL
+device_waits  which of NCCL's operations hold up a thread that waits for its GPU
+              `syncs` finds a thread in `.item()` and the like
 heartbeat     a thread that shows progress, and answers the supervisor's questions
 threads       whether any thread can go on by itself
 debugger      under `try`: pdb on one rank; `interactive` has what else differs there

@@ -24,6 +24,7 @@ from ..shared.activity import JOIN, Activity, Operation, channel
 from ..shared.job import Launch
 from . import flight, hooks
 from .connecting import with_connecting
+from .device_waits import DeviceWaits
 from .splits import Splits
 
 _MESSAGES_KEPT = 16
@@ -48,9 +49,15 @@ class Comms:
         self._timeouts: dict[str, float] = {}
         self._posted: Counter[str] = Counter()
         self._messages: weakref.WeakKeyDictionary[Any, Operation] = weakref.WeakKeyDictionary()
-        self._splits = Splits(lambda: round(time.time() - self._epoch, 6))
+        self._splits = Splits(self._recorder_time)
+        self.device_waits = DeviceWaits(self._recorder_time)
         self._has_made_a_group = False
         hooks.when_imported("torch.distributed.distributed_c10d", self._wrap)
+        if launch.job.device == "cuda":
+            hooks.when_imported("torch", self.device_waits.watch)
+
+    def _recorder_time(self) -> float:
+        return round(time.time() - self._epoch, 6)
 
     def issue(self, group: str, members: tuple[int, ...]) -> int:
         """Count a collective of a group that torch does not record. Returns its number."""
@@ -154,16 +161,19 @@ class Comms:
         groups = [group for dump in dumps for group in dump.get("pg_status", {}).values()]
         done = [max(0, int(group["last_completed_collective"])) for group in groups]
         begun = [max(0, int(group["last_enqueued_collective"])) for group in groups]
-        return sum(done) + self.messages_done, bool(self.waiting) or done != begun
+        is_waiting = bool(self.waiting or self.device_waits.threads)
+        return sum(done) + self.messages_done, is_waiting or done != begun
 
     def activity(self) -> tuple[Activity, list[str]]:
         """What the records hold now, and the backends that they name."""
-        dumps = self._dumps(with_collectives=True)
+        dumps, since = self._dumps(with_collectives=True), self.device_waits.issuing_since
         try:
-            recorded = flight.read(dumps, self._epoch, self.groups, self._group_at)
+            recorded = flight.read(dumps, self._epoch, self.groups, self._group_at, since)
+            call_has_record = any(operation.at >= since for operation in recorded.operations)
             for thread, frame in sys._current_frames().items():
-                if thread not in self.waiting:
+                if thread not in self.waiting and not call_has_record:
                     recorded = with_connecting(recorded, frame, self._group_at)
+            recorded = self.device_waits.added_to(recorded)
         except (AttributeError, LookupError, TypeError, ValueError):  # a format that we do not know
             return Activity(answered=False), []
         waits = dict.fromkeys(filter(None, [*self.waiting.values(), self._failed]))

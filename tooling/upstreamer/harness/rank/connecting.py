@@ -45,7 +45,8 @@ def with_connecting(
     else:
         operation = Operation(key, CONNECT, 1, at)
         activity = replace(activity, issued={**activity.issued, key: 1})
-    groups, operations = {**activity.groups, key: members}, (*activity.operations, operation)
+    groups = {**activity.groups, key: members}
+    operations = (*activity.operations, replace(operation, on_device=True))
     return replace(activity, queued=True, groups=groups, operations=operations)
 
 

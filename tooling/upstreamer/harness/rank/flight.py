@@ -1,6 +1,7 @@
 """Reads the JSON that torch's Flight Recorder dumps, for gloo and NCCL alike."""
 
 import json
+import math
 import re
 import time
 from collections import Counter
@@ -24,20 +25,23 @@ def read(
     epoch: float,
     groups: dict[str, tuple[int, ...]],
     group_at: Callable[[str, float], str] = lambda name, _at: name,
+    issuing_since: float = math.inf,
 ) -> Activity:
     """`epoch` is the launch on the wall clock, and `groups` are those whose members are known.
 
-    `group_at` tells apart the groups that have had one name, by a time.
+    `group_at` tells apart the groups that have had one name, by a time. `issuing_since` is when
+    a call began that has not returned.
     """
     groups = dict(groups)
     collectives: dict[tuple[str, int], Operation] = {}
     messages: list[Operation] = []
     posted: Counter[str] = Counter()
-    queued = False
+    finished: Counter[str] = Counter()
+    queued = lost_records = False
     for dump in dumps:
         entries = dump.get("entries", [])
         batches = {_launch_of(entry) for entry in entries if entry.get("is_p2p")}
-        for entry, done in zip(entries, _done(entries), strict=True):
+        for entry, done in zip(entries, _done(entries, epoch + issuing_since), strict=True):
             backend, _, name = entry["profiling_name"].partition(":")
             at = round(entry["time_created_ns"] / 1e9 - epoch, 6)
             made_as = group_at(entry["process_group"][0], at)
@@ -46,17 +50,22 @@ def read(
             group = on_backend(made_as, backend)
             if made_as in groups:
                 groups[group] = groups[made_as]
-            queued = queued or backend != "gloo"
+            on_device = backend != "gloo"
+            queued |= on_device
+            lost_records |= on_device and entries[0].get("record_id") != 0
             seq, peer = entry["collective_seq_id"], None
             # The entry that closes a batch of messages looks like the previous collective.
             if entry.get("is_p2p") or (name == "coalesced" and _launch_of(entry) in batches):
                 message = _MESSAGE.fullmatch(name)
-                if done or not message or int(message[2]) >= len(groups.get(group, ())):
+                if not message or int(message[2]) >= len(groups.get(group, ())):
                     continue
-                # Unfinished ones are matched among themselves, since old entries are lost.
+                # Unfinished ones are numbered among themselves, since old entries may be lost.
                 name, peer = message[1], groups[group][int(message[2])]
-                posted[channel(group, name, peer, 0)] += 1
-                seq = posted[channel(group, name, peer, 0)]
+                line = channel(group, name, peer, 0)
+                (finished if done else posted)[line] += 1
+                if done:
+                    continue
+                seq = posted[line]
             operation = Operation(
                 group=group,
                 name=name,
@@ -67,6 +76,7 @@ def read(
                 dtypes=tuple(entry.get("input_dtypes", ())),
                 peer=peer,
                 timeout=entry["timeout_ms"] / 1000 if "timeout_ms" in entry else None,
+                on_device=on_device,
             )
             if peer is None:
                 collectives[group, seq] = operation  # of a coalesced batch, its closing entry
@@ -77,6 +87,7 @@ def read(
         groups=groups,
         issued=dict(sorted(collectives)),
         posted=dict(posted),
+        uncounted=None if lost_records else dict(finished),
         operations=tuple(sorted([*collectives.values(), *messages], key=lambda part: part.at)),
     )
 
@@ -86,15 +97,17 @@ def _launch_of(entry: dict[str, Any]) -> tuple[str, int, int]:
     return entry["process_group"][0], entry["collective_seq_id"], entry["p2p_seq_id"]
 
 
-def _done(entries: list[dict[str, Any]]) -> list[bool]:
+def _done(entries: list[dict[str, Any]], issuing_since: float) -> list[bool]:
     """The parts of a batch have no state of their own: its closing entry has it."""
     closing = {_launch_of(e): e for e in entries if e["profiling_name"].endswith(":coalesced")}
-    return [_has_finished(closing.get(_launch_of(entry), entry)) for entry in entries]
+    return [_has_finished(closing.get(_launch_of(e), e), issuing_since) for e in entries]
 
 
-def _has_finished(entry: dict[str, Any]) -> bool:
+def _has_finished(entry: dict[str, Any], issuing_since: float) -> bool:
     if entry["profiling_name"].startswith("gloo:"):
         return bool(entry["retired"])  # its `state` never changes
+    if entry["time_created_ns"] / 1e9 >= issuing_since:
+        return bool(entry["retired"])  # until its kernel is queued, it reads as completed
     # A kernel that NCCL's watchdog aborts also completes, but it is never retired.
     is_overdue = time.time() > entry["time_created_ns"] / 1e9 + entry["timeout_ms"] / 1000
     return bool(entry["state"] == "completed" and (entry["retired"] or not is_overdue))

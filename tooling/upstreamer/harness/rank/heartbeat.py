@@ -69,16 +69,20 @@ class Heartbeat:
             return []
         with self._lock:
             comms, before = self._comms, self._comms.progress()
+            at_device = comms.device_waits.threads.copy()
             waits_for_thread = self.threads.waits_for_another(self._main)
             blocked = question > 0 and (before[1] or waits_for_thread)
-            unlimited = {*comms.waiting} - comms.limited
-            blocked = blocked and self.threads.all_blocked(unlimited, is_under_way=before[1])
+            unlimited = {*comms.waiting, *at_device} - comms.limited
+            blocked = blocked and self.threads.all_blocked(
+                unlimited, is_under_way=before[1], may_spin=bool(at_device)
+            )
             activity, backends = comms.activity()
-            frame = self.threads.caller(self._main, {*comms.waiting})
+            frame = self.threads.caller(self._main, {*comms.waiting, *at_device})
             frames = traceback.extract_stack(frame) if frame else []
             handled: Any = sys._current_exceptions().get(self._main)
             handled = handled[1] if isinstance(handled, tuple) else handled
-            blocked = blocked and before == comms.progress()
+            is_unchanged = before == comms.progress() and at_device == comms.device_waits.threads
+            blocked = blocked and is_unchanged
             activity = replace(
                 stacks.with_stack(activity, frames, self._launch),
                 waiting=blocked or bool(comms.waiting),
@@ -102,6 +106,8 @@ class Heartbeat:
                     return
                 self._note_device()
                 done, waiting = self._comms.progress()
+                if waiting:
+                    self._comms.device_waits.look()
                 waiting = waiting or self.threads.waits_for_another(self._main)
                 if (beat := Beat(self._imports.modules_run, done, waiting)) != last:
                     messages.store(self._launch.file("beat", self._pid), last := beat)

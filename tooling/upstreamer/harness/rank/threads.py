@@ -42,11 +42,15 @@ class Threads:
         frame = sys._current_frames().get(ident)
         return self._has_had_threads and frame is not None and _is_parked(frame)
 
-    def all_blocked(self, communicating: Collection[int], *, is_under_way: bool) -> bool:
+    def all_blocked(
+        self, communicating: Collection[int], *, is_under_way: bool, may_spin: bool
+    ) -> bool:
         """`communicating` are the threads that are known to wait for other ranks.
 
         A wait for another thread shows as one that sleeps and is never woken. So does a wait in
         torch's C++, as in DDP's backward pass, which counts only while an operation `is_under_way`.
+        CUDA and NCCL `may_spin` while they wait. A busy thread then tells nothing, and so a sleep
+        in torch's C++ might be a wait for one that computes.
         """
         known = {thread.ident: thread for thread in threading.enumerate()}
         sleepers, services, any_is_parked = [], [], False
@@ -58,7 +62,7 @@ class Threads:
                 services.append(frame)
                 continue
             is_parked = self._has_had_threads and _is_parked(frame)
-            waits_unseen = is_under_way and _module(frame).startswith(_WAIT_UNSEEN)
+            waits_unseen = is_under_way and not may_spin and _module(frame).startswith(_WAIT_UNSEEN)
             if thread is None or not (is_parked or waits_unseen or _is_idle_worker(frame)):
                 return False
             any_is_parked |= is_parked
@@ -66,7 +70,7 @@ class Threads:
             sleepers.append(os.getpid() if thread is threading.main_thread() else thread.native_id)
         if any_is_parked and (any(map(_may_wake_others, services)) or _handles_signals()):
             return False
-        return _stay_asleep(sleepers)
+        return _stay_asleep(sleepers, may_spin)
 
     def caller(self, main: int, communicating: Collection[int]) -> FrameType | None:
         """The frame of the thread that waits for other ranks, or else of the main thread."""
@@ -133,14 +137,14 @@ def _handles_signals() -> bool:
     return any(code is None or not stacks.is_library(code.co_filename) for code in codes)
 
 
-def _stay_asleep(threads: Iterable[int | None]) -> bool:
+def _stay_asleep(threads: Iterable[int | None], may_spin: bool) -> bool:
     """Whether these threads sleep through a glance, in which no other one does much."""
     threads = list(threads)
     wakings, used = list(map(_wakings_if_asleep, threads)), _seconds_used()
     time.sleep(_GLANCE_SECONDS)
     asleep = all(wakings) and wakings == list(map(_wakings_if_asleep, threads))
     busiest = max((now - used.get(name, 0) for name, now in _seconds_used().items()), default=0)
-    return asleep and busiest < _IDLE_SHARE * _GLANCE_SECONDS
+    return asleep and (may_spin or busiest < _IDLE_SHARE * _GLANCE_SECONDS)
 
 
 def _seconds_used() -> dict[str, float]:

@@ -27,6 +27,8 @@ class Operation:
     # Of an all_to_all, if known: the elements for each member of the group, and from each.
     sends: tuple[int, ...] = ()
     receives: tuple[int, ...] = ()
+    on_device: bool = False  # it is queued there, as with NCCL, and the host may have gone on
+    holds_host: bool = False  # the thread that waits for the device cannot go on before it is done
 
     @property
     def is_all_to_all(self) -> bool:
@@ -54,9 +56,12 @@ class Activity:
     blocked: bool = False  # no thread can go on until some communication finishes
     waits_for_thread: bool = False  # its main thread does, as on a future or a queue
     queued: bool = False  # its operations wait on a device, and the host may be anywhere
+    waits_for_device: bool = False  # some thread does, as in `.item()` or a call of NCCL
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     issued: dict[str, int] = field(default_factory=dict)  # collectives, by group
     posted: dict[str, int] = field(default_factory=dict)  # messages, by channel
+    # NCCL's finished messages that `posted` does not count yet; None if old records are lost.
+    uncounted: dict[str, int] | None = field(default_factory=dict)
     operations: tuple[Operation, ...] = ()  # oldest first
     line: str = ""  # the innermost one outside torch and Python
     stack: str = ""

@@ -4,10 +4,12 @@ They are in the harness because a deadlock must be ended where the ranks run.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from .activity import JOIN, Activity, Operation, channel
+from .activity import CONNECT, JOIN, Activity, Operation, channel
 
 Activities = Mapping[int, Activity]
 # A wait with a timeout this short ends by itself soon enough, and the program may expect that.
@@ -65,13 +67,38 @@ def collectives(ranks: Activities) -> dict[tuple[str, int], dict[int, Operation]
     parts: dict[tuple[str, int], dict[int, Operation]] = {}
     for rank, activity in ranks.items():
         for operation in activity.operations:
-            if not operation.is_message:
+            if not operation.is_message and operation.name != CONNECT:  # which may be any of them
                 parts.setdefault((operation.group, operation.seq), {})[rank] = operation
     return parts
 
 
 def unfinished(activity: Activity) -> list[Operation]:
     return [operation for operation in activity.operations if not operation.done]
+
+
+def with_all_messages(ranks: Activities) -> dict[int, Activity]:
+    """Count NCCL's finished messages too, if every rank's records go back to its first.
+
+    A small send can finish before its receive has begun. So to match only the unfinished messages
+    is a guess, which will do for blame, and not for the proof of a deadlock.
+    """
+    if _lost_messages(ranks):
+        return dict(ranks)
+
+    def counted(activity: Activity) -> Activity:
+        earlier = Counter(activity.uncounted)
+        operations = tuple(
+            replace(op, seq=op.seq + earlier[channel(op.group, op.name, op.peer, op.tag)])
+            for op in activity.operations
+        )
+        posted = dict(Counter(activity.posted) + earlier)
+        return replace(activity, posted=posted, operations=operations, uncounted={})
+
+    return {rank: counted(activity) for rank, activity in ranks.items()}
+
+
+def _lost_messages(ranks: Activities) -> bool:
+    return any(activity.uncounted is None for activity in ranks.values())
 
 
 def absent(rank: int, operation: Operation, ranks: Activities) -> set[int]:
@@ -101,6 +128,11 @@ def _unmatched(rank: int, message: Operation, own: Activity, others: Activities)
     return {message.peer} if matched < message.seq else set()
 
 
+def _same_call_with_other_types(collective: Mapping[int, Operation]) -> bool:
+    parts = collective.values()
+    return len({part.name for part in parts}) == 1 < len({part.dtypes[:1] for part in parts})
+
+
 def deadlocked(ranks: Activities, running: Collection[int]) -> bool:
     """Whether every running rank is blocked, and only on what cannot finish."""
     parts = collectives(ranks)
@@ -110,15 +142,23 @@ def deadlocked(ranks: Activities, running: Collection[int]) -> bool:
             return False
         if members_differ(operation.group, ranks) and not ranks[rank].queued:
             return True  # gloo has connected it with the wrong peers, or with none
-        return bool(absent(rank, operation, ranks)) or (
-            not operation.is_message and disagree(parts[operation.group, operation.seq], ranks)
-        )
+        if operation.is_message and operation.on_device and _lost_messages(ranks):
+            return False
+        collective = {} if operation.is_message else parts.get((operation.group, operation.seq), {})
+        if operation.on_device and _same_call_with_other_types(collective):
+            collective = {}  # NCCL moves bytes, and those may fit
+        return bool(absent(rank, operation, ranks)) or disagree(collective, ranks)
 
     def stuck(rank: int) -> bool:
         if rank not in ranks or not ranks[rank].blocked:
             return False
-        if waits := unfinished(ranks[rank]):
-            return all(hopeless(rank, operation) for operation in waits)
-        return ranks[rank].waits_for_thread
+        waits = unfinished(ranks[rank])
+        # Which of gloo's operations a thread waits for is not known, so all must be hopeless.
+        on_host = [operation for operation in waits if not operation.on_device]
+        if not all(hopeless(rank, operation) for operation in on_host):
+            return False
+        if ranks[rank].waits_for_device:
+            return any(hopeless(rank, operation) for operation in waits if operation.holds_host)
+        return bool(on_host) if waits else ranks[rank].waits_for_thread
 
     return bool(running) and all(map(stuck, running))

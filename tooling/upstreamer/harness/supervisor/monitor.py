@@ -257,7 +257,7 @@ class Monitor:
             silent -= {pid for pid, state in states.items() if state.question == question}
         states = nodes.merged(Node.states, list(pids), question)
         activities = {pid: state.activity for pid, state in states.items()}
-        return activities | dict.fromkeys(silent, Activity(answered=False))
+        return waits.with_all_messages(activities | dict.fromkeys(silent, Activity(answered=False)))
 
     def _finish(self, hang: str | None = None) -> LaunchReport:
         """Killing gives the surviving ranks errors of its own, so it comes after the questions."""
