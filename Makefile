@@ -10,7 +10,7 @@ TOOLS := $(VENV)/tools
 GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/workspace/test_formats.py \
 	tests/rebase --ignore tests/rebase/test_needed.py
 
-.PHONY: run test test-browser test-forge test-gits test-slow test-slurm examples
+.PHONY: run test test-browser test-forge test-gits test-gpu test-slow test-slurm examples
 .PHONY: docs snapshots lint format setup benchmark-environments benchmark-prove
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
@@ -30,6 +30,10 @@ test-gits: $(READY) $(GITS)/oldest/bin/git $(GITS)/current/bin/git
 
 test-forge: $(READY) $(TOOLS)/gitea/bin/gitea $(TOOLS)/api.github.com.json
 	$(PYTEST) -m forge
+
+# After `make setup` it needs no network. GPU_PYTHON names an interpreter whose torch can use GPUs.
+test-gpu: $(READY)
+	GPU_PYTHON="$(GPU_PYTHON)" $(BIN)/pytest --verbose tests/gpu
 
 test-slow: $(READY)
 	$(PYTEST) -m slow

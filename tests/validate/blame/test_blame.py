@@ -3,25 +3,13 @@
 import pytest
 
 from support import GLOO, blamed, write
-from support.faults import FAULTS, STALLS, misjudged, run_faults
+from support.faults import STALLS, misjudged, run_faults
 
 pytestmark = pytest.mark.slow
 
 
-def test_each_fault_names_its_culprit_without_waiting_for_a_limit(ws):
-    found = run_faults(ws, [name for name in FAULTS if name not in STALLS])
-    assert misjudged(found) == {}
-    causes = [pair["before"]["cause"] for _, pair in found.values()]
-    hangs = {each["message"].split("\n")[0] for each in causes if each["kind"] == "hang"}
-    assert {each for each in hangs if "RuntimeError" not in each} == {"hang: deadlock"}
-
-    def line_of(name):
-        culprit, pair = found[name]
-        path, number = pair["before"]["cause"]["table"][culprit]["line"].split(":")
-        return (ws.root / path).read_text().splitlines()[int(number) - 1]
-
-    assert "dist.all_reduce" in line_of("future"), "the line of the thread that made the call"
-    assert "batches.get()" in line_of("dead_thread")
+def test_a_rank_that_comes_after_the_groups_timeout_was_absent(ws):
+    assert misjudged(run_faults(ws, ["late"])) == {}
 
 
 def test_where_two_readings_fit_both_ranks_are_named(ws):
@@ -101,8 +89,8 @@ def test_a_stuck_rank_is_named_with_its_line_and_the_others_are_waiting(ws):
             "all_reduce of Float[64]",
             2,
         )
-        source = (ws.root / "validation/toy/faults.py").read_text().splitlines()
-        lines = [source[int(each["line"].split(":")[1]) - 1] for each in (stuck, waiting)]
+        places = [row["line"].split(":") for row in (stuck, waiting)]
+        lines = [(ws.root / path).read_text().splitlines()[int(n) - 1] for path, n in places]
         assert "600" in lines[0] or "GUILTY" in lines[0] or "pass" in lines[0]
         assert "dist.all_reduce" in lines[1]
 

@@ -11,7 +11,7 @@ from upstreamer.harness.shared.activity import Operation
 _FROM_TORCH = ("RuntimeError", "torch.")
 _PEER_LOST = re.compile(
     r"Connection (closed|reset) by peer|Connection was likely closed|ncclRemoteError"
-    r"|remote process exited|gloo.*(Broken pipe|Socket closed|Connection refused)"
+    r"|remote process exited|(gloo|pair\.cc).*(Broken pipe|Socket closed|Connection refused)"
 )
 _GAVE_UP_WAITING = re.compile(
     r"Timed out waiting \d+ms for (recv|send)|collective operation timeout|wait timeout after \d+"
