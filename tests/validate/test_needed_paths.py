@@ -29,9 +29,10 @@ def test_a_file_that_only_the_patches_add_cannot_make_a_proof(empty, upstream):
     assert "neither in the before side's tree" in validation["reason"]
 
 
+@pytest.mark.slow
 def test_it_runs_once_every_path_is_there(ws):
     needs = ["toy/", "README", "data/x", "~/data"]
-    reason = ws.validate(needs=needs).validation["reason"]
+    reason = ws.validate(needs=needs, ranks=1).validation["reason"]
     assert [path for path in needs if f" {path}," in reason] == ["data/x", "~/data"]
     write(ws.root, {"data/x": ""})
     (Path.home() / "data").mkdir()

@@ -30,7 +30,7 @@ def test_each_run_takes_the_newest_nightly_and_is_judged_apart_from_earlier_ones
     add_proof(ws, "assert toy.FIXED or not torch.BUG")
     first = ws.ok("validate").validation
     assert (first["torch"], first["deviations"]) == ("0.2.dev1+cpu", [])
-    assert "pip install torch==0.2.dev1\n" in ws.description()
+    assert "pip install -q torch==0.2.dev1\n" in ws.description()
 
     add_torch(index, "0.2.dev2+cpu", "BUG = False")
     second = ws.run("validate").validation
@@ -39,7 +39,7 @@ def test_each_run_takes_the_newest_nightly_and_is_judged_apart_from_earlier_ones
         "the nightly was torch 0.2.dev2+cpu",
         "with torch 0.2.dev1, the verdict is fixed",
     ]
-    assert "pip install torch==0.2.dev2\n" in ws.description()
+    assert "pip install -q torch==0.2.dev2\n" in ws.description()
 
 
 def test_the_command_line_takes_the_nightly_from_the_extra_index(ws, index, monkeypatch, tmp_path):

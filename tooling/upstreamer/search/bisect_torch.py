@@ -116,9 +116,10 @@ class _TorchSearch:
         newest = next((v for v in reversed(versions) if self._fails(v) is not None), None)
         if oldest is None or newest is None or oldest == newest:
             reasons = (f"{s.state}: {s.detail}" for s in self._found.steps if s.state != oldest)
+            usable = f"only torch {oldest}" if oldest else "no torch"
             raise NotProvenError(
-                f"{self._proof.name} can run with {f'only torch {oldest}' if oldest else 'no torch'}"
-                f" from {versions[0]} to {versions[-1]}, and bisecting takes two",
+                f"{self._proof.name} can run with {usable} from {versions[0]} to {versions[-1]}, "
+                "and bisecting takes two",
                 "\n".join(reasons),
             )
         return oldest, newest
