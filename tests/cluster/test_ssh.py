@@ -34,14 +34,20 @@ slow = pytest.mark.slow
 TOKEN = "ghp_" + "a1B2" * 9
 # It holds each side until the test lets it go on, and then fails without the patches.
 HELD = """
-    echo held; : > "$HOME/began"
+    : > ../../../began
     until [ -e "$HOME/go" ]; do read -t 0.1 <> <(:); done
     [[ $(< toy/__init__.py) = *True* ]]
 """
 
 
 def add_held(ws, name="cpu"):
-    ws.add_table(name, command=["bash", "-c", HELD], once=True, ranks=1)
+    ws.add_table(name, command=["bash", "-c", HELD], once=True, ranks=1, timeout=600)
+
+
+def held_job(box, *others):
+    """The folder of a job that is holding a side, once there is one besides `others`."""
+    folders = box.shared / "upstreamer-jobs"
+    return wait_for(lambda: {mark.parent for mark in folders.glob("*/began")} - {*others}).pop()
 
 
 def log_of(side):
@@ -110,7 +116,7 @@ def test_a_dropped_connection_loses_nothing(ws, box, monkeypatch):
     box.add_profile(ws)
     add_held(ws)
     client = ws.spawn("validate", "--on", "box")
-    wait_for((box.home / "began").exists)
+    held_job(box)
     box.drop_connections()
     wait_for(lambda: box.logins == 2)  # it comes back by itself
     client.kill()
@@ -134,22 +140,20 @@ def test_jobs_take_turns_and_ctrl_c_ends_only_its_own(ws, box):
     box.add_profile(ws)
     add_held(ws)
     client = ws.spawn("validate", "--on", "box")
-    wait_for((box.home / "began").exists)
+    first = held_job(box)
     assert "copying upstreamer" not in ws.ok("validate", "--on", "box", "--detach").err
 
     def states():
         return [row["job"]["state"] for row in ws.run("collect").json["series"]]
 
     wait_for(lambda: states() == ["RUNNING", "PENDING"])
-    (box.home / "began").unlink()
     os.killpg(client.pid, signal.SIGINT)
     assert finish(client).code == 130
-    wait_for((box.home / "began").exists)
+    second = held_job(box, first)
 
     # The second is cut off as by a restart, and may not pass for the bug.
-    (runner,) = [
-        one for one in processes_on(box) if detached.__name__ in (one.info["cmdline"] or ())
-    ]
+    command = {detached.__name__, str(second)}
+    (runner,) = [one for one in processes_on(box) if command <= {*(one.info["cmdline"] or ())}]
     (script,) = runner.children()
     runner.kill()
     script.kill()
@@ -255,8 +259,9 @@ def test_a_token_that_cannot_be_withheld_stops_the_job(ws, box):
 def test_compiled_dependencies_are_downloaded_for_another_python(index):
     program = Program(FarPython("/usr/bin/python3", (3, 13), "aarch64", "2.35"))
     tag = "cp313-cp313-manylinux2014_aarch64"
-    for name in ("msgspec", "markupsafe", "pyyaml", "charset_normalizer"):
-        index.wheel(name, metadata.version(name), {f"{name}_for_arm.so": ""}, tag)
+    for installed in metadata.distributions():
+        name = re.sub(r"\W", "_", installed.name)
+        index.wheel(name, installed.version, {f"{name}_for_arm.so": ""}, tag)
     names = zipfile.ZipFile(io.BytesIO(program.archive())).namelist()
     assert {"msgspec_for_arm.so", "click/core.py", "upstreamer/harness/boot.py"} <= {*names}
     assert not [name for name in names if name.endswith("-linux-gnu.so")]
