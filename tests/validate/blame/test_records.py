@@ -312,6 +312,21 @@ def test_a_collective_whose_call_has_not_returned_is_not_done():
     assert [operation.name for operation in waits.unfinished(activity)] == ["all_reduce"]
 
 
+def test_with_no_records_a_rank_that_waits_in_a_collective_is_not_absent():
+    receiving = blocked(Operation("0", "recv", 1, peer=1), waiting=True)
+    activities = [receiving, blocked(waiting=True)]
+    ranks = [Rank(rank=n, exit_code=None, seconds=9, activity=activities[n]) for n in (0, 1)]
+    cause = find_cause(ranks, "stalled for 5 s")
+    assert (cause.ranks, cause.undecided) == ((0, 1), True)
+
+
+def test_with_no_records_the_rank_that_gloo_aborts_is_only_a_suspect():
+    said = "[enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 64 vs 32."
+    aborted = Rank(rank=0, exit_code=-6, seconds=1, activity=blocked(), abort_message=said)
+    cause = find_cause([aborted, Rank(rank=1, exit_code=None, seconds=4)], None)
+    assert (cause.ranks, cause.undecided, cause.seen_on) == ((0, 1), True, (0,))
+
+
 def test_fishers_test_agrees_with_counting():
     assert fisher(7, 20, 0, 20) == pytest.approx(comb(20, 7) / comb(40, 7))
     assert fisher(3, 4, 1, 4) == pytest.approx(17 / 70)

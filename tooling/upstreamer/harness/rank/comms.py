@@ -8,6 +8,7 @@ so any part may be absent, and then less is known.
 import contextlib
 import inspect
 import json
+import os
 import sys
 import threading
 import time
@@ -29,6 +30,7 @@ from .splits import Splits
 
 _MESSAGES_KEPT = 16
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
+_BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 
 class Comms:
@@ -96,6 +98,8 @@ class Comms:
             self.limited.discard(thread)
 
     def _join(self, make: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._made:
+            _switch_recorders_on()
         given = inspect.signature(make).bind(*args, **kwargs).arguments
         try:
             size, rank, name = given["group_size"], given["group_rank"], given["group_name"]
@@ -191,9 +195,22 @@ class Comms:
 
     def _dumps(self, *, with_collectives: bool) -> list[flight.Dump]:
         """The first dump makes the recorder, so it waits until the program has set that up."""
-        c10d = sys.modules.get("torch._C._distributed_c10d")
-        dumps = []
-        for name in _RECORDERS if self._has_made_a_group else ():
-            with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
-                dumps.append(json.loads(getattr(c10d, name)(with_collectives, False)))
-        return dumps
+        return _dump(with_collectives) if self._has_made_a_group else []
+
+
+def _dump(with_collectives: bool) -> list[flight.Dump]:
+    c10d, dumps = sys.modules.get("torch._C._distributed_c10d"), []
+    for name in _RECORDERS:
+        with contextlib.suppress(AttributeError, TypeError, RuntimeError, ValueError):
+            dumps.append(json.loads(getattr(c10d, name)(with_collectives, False)))
+    return dumps
+
+
+def _switch_recorders_on() -> None:
+    """Give an older torch, which records nothing by default, the default of the newer ones."""
+    is_older = [int(n) for n in sys.modules["torch"].__version__.split(".")[:2]] < [2, 13]
+    if is_older and not any(name in os.environ for name in _BUFFER_SIZES):
+        os.environ.update(dict.fromkeys(_BUFFER_SIZES, "2000"))
+        _dump(with_collectives=False)
+        for name in _BUFFER_SIZES:
+            del os.environ[name]

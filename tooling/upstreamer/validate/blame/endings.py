@@ -91,6 +91,19 @@ def waits_in(rank: Rank) -> list[Operation]:
     return waits.unfinished(activity) if waiting else []
 
 
+def waits_unrecorded(rank: Rank) -> bool:
+    """Whether it waits in a collective that has no record, as when the Flight Recorder is off."""
+    activity = rank.activity
+    if activity is None or not running(rank) or waits.unfinished(activity):
+        return False
+    return activity.waiting and not activity.waits_for_thread
+
+
+def was_sent_too_much(rank: Rank) -> bool:
+    """By gloo's own words."""
+    return aborted(rank) and "op.preamble.length <=" in rank.abort_message
+
+
 def error_being_handled(rank: Rank) -> str:
     """The exception of its own that it was cleaning up after, as in `finally: barrier()`."""
     if rank.error:

@@ -67,6 +67,9 @@ def _own_failure(side: "_FailedSide") -> Cause | None:
                 peers = activity.groups.get(call.group, ()) if call.peer is None else [call.peer]
                 where = f"rank {rank.rank} aborted in {place_operation(call)}"
                 return _also_suspecting(cause, peers, f"{where}, as when sizes differ")
+    if receivers := _numbers(filter(endings.was_sent_too_much, blamed)):
+        detail = f"sizes differ between {name_ranks(receivers)} and a peer that no record names"
+        return _also_suspecting(cause, _numbers(ranks), detail)
     return cause
 
 
@@ -85,7 +88,13 @@ def _absence(side: "_FailedSide") -> Cause | None:
     ]
     if left := list(filter(endings.has_left, absent)):
         return _of_leaving(side.symptom, left, edges)
-    return _blaming(side.symptom, suspects.of_absence(_numbers(absent), edges)) if absent else None
+    if not absent:
+        return None
+    cause = _blaming(side.symptom, suspects.of_absence(_numbers(absent), edges))
+    if unknown := _numbers(filter(endings.waits_unrecorded, absent)):
+        detail = f"{cause.detail}; a collective with no record held up {name_ranks(unknown)}"
+        return _also_suspecting(cause, _numbers(filter(endings.running, side.ranks)), detail)
+    return cause
 
 
 def _different_members(side: "_FailedSide") -> Cause | None:
