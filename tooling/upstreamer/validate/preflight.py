@@ -35,7 +35,7 @@ from upstreamer.workspace.settings import Validation
 Outcome = Literal["passed", "failed", "skipped"]
 # No type of error says that a device or its driver is missing. These words only ever turn a failure
 # into something unchecked, and only where the device is absent.
-_NAMES_A_DEVICE = re.compile(r"cuda|cudnn|cublas|gpu|nvidia|nvml|nccl|rocm|hip\b|neuron|nrt", re.I)
+_NAMES_A_DEVICE = re.compile(r"cuda|cudnn|cublas|gpu|nvidia|nvml|nccl|rocm|amdhip|neuron|nrt", re.I)
 _FOLDERS = re.compile(r"/[^'\"(),:]*/")
 _ALONE = {
     **dict.fromkeys(("RANK", "LOCAL_RANK", "MASTER_PORT"), "0"),
