@@ -99,7 +99,10 @@ def _stage(
 def _preflight(on: Cluster, recorder: Recorder, task: Task) -> None:
     """So that no job waits in the queue, only to fail on an import."""
     may_differ = bool(on.profile.setup or on.profile.srun_options)
-    check_job(recorder, task.job, task.python, may_differ=may_differ).raise_if_failed()
+    found = check_job(recorder, task.job, task.python, may_differ=may_differ)
+    found.raise_if_failed()
+    for remark in (*found.notes, *found.unchecked):
+        recorder.context.say(f"note: preflight of {found.validation.name}: {remark}")
 
 
 def _secrets_of(recorder: Recorder) -> tuple[Fingerprint, ...]:
