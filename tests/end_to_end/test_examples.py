@@ -112,7 +112,7 @@ def test_the_trainer_guard_catches_a_patch_that_changes_the_loss(empty):
     assert [outcome.validation[side]["status"] for side in ("before", "after")] == ["passed"] * 2
     assert "exact_loss" in outcome.validation["reason"]
     # Each stand-in that the script applied has its entry in the table, and so in the description.
-    (log,) = empty.root.glob("evidence/titan/peek/*/after/rank-0.log")
+    (log,) = empty.root.glob(".upstreamer/evidence/titan/peek/*/after/rank-0.log")
     disclosed = empty.settings(name)["validation"][0]["stand_ins"]
     assert log.read_text().count("stand-in: ") == len(disclosed)
     assert "PREMUL_SUM" in Path(outcome.row["description"]).read_text()
