@@ -141,6 +141,12 @@ def reduce_by_plain_sums() -> None:
     FSDPModule.set_gradient_divide_factor = set_factor_and_sum
 
 
+def count_in_floating_point() -> None:
+    stand_in("histc in float64, since the CPU has no kernel for integers")
+    histc = torch.histc
+    torch.histc = lambda values, *bins, **limits: histc(values.double(), *bins, **limits).to(values)
+
+
 def supply_set_timeout() -> None:
     stand_in("torch's private _set_pg_timeout for set_timeout, which this torch lacks")
     dist.set_timeout = dist.distributed_c10d._set_pg_timeout
@@ -228,7 +234,8 @@ def train(model: str, settings: dict[str, object], folder: str) -> list[int]:
     configure(model, settings)
     steps, start = report_steps(), os.getcwd()
     os.chdir(folder)
-    runpy.run_path(torchtitan.train.__file__, run_name="__main__")
+    del sys.modules[torchtitan.train.__name__]  # or runpy warns
+    runpy.run_module(torchtitan.train.__name__, run_name="__main__")
     os.chdir(start)
     return steps
 
@@ -241,6 +248,7 @@ def main(*arguments: str) -> None:
         offer_cpu_as_device()
         replace_attention_kernels()
         reduce_by_plain_sums()
+        count_in_floating_point()
         if "training.mixed_precision_param" not in settings:
             stand_in("float32 for mixed precision, since most CPUs emulate bfloat16")
             settings["training.mixed_precision_param"] = "float32"
