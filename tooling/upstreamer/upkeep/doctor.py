@@ -99,7 +99,7 @@ def _python(python: str | None) -> Finding:
         why = tried.complaint.splitlines()[-1]
         raise UnavailableError(
             f"torch {interpreter.torch} in {name} cannot start ranks: {why}",
-            "Use torch 2.3 or newer, or choose another interpreter with --python.",
+            "Use torch 2.9 or newer, or choose another interpreter with --python.",
         )
     return "ok", f"{name}, with torch {interpreter.torch}"
 

@@ -22,6 +22,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from ..shared import messages, reaper, variables
@@ -110,7 +111,11 @@ class WarmParent:
             # Given a socket, the store listens on one address, and no program can take the port.
             # `multi_tenant` makes torchrun use it, where its own would listen on every address.
             options = {"is_master": True, "wait_for_workers": False, "multi_tenant": True}
-            _store = TCPStore(master, port, master_listen_fd=listener.detach(), **options)
+            make = partial(TCPStore, master, port, master_listen_fd=listener.detach(), **options)
+            try:
+                _store = make()
+            except NotImplementedError:  # in torch 2.7, only the older server takes a socket
+                _store = make(use_libuv=False)
             if then_torchrun:
                 program.run_torchrun(launch, port)
             while True:
