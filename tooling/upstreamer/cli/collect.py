@@ -14,7 +14,7 @@ from upstreamer.cluster.collect import pending, with_jobs
 def collect_command(
     session: Session, names: tuple[str, ...], wait: bool, cancel: bool, logs: bool
 ) -> None:
-    """Store and judge the results of jobs on a cluster or another machine.
+    """Store and judge the results of jobs sent with --on.
 
     No series means every one with a job. A job that has not ended is shown, and exits 4.
     """
