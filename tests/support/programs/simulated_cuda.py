@@ -27,6 +27,7 @@ _lock, _libc = threading.RLock(), ctypes.CDLL(None)
 _pending, _records, _batch = [], [], []
 _streams = []  # the last is the current one
 _counts = Counter()
+_count = len(os.environ.get("CUDA_VISIBLE_DEVICES", "0,1,2").replace(",", ""))
 _gpu = SimpleNamespace(index=0, is_started=False)
 
 
@@ -253,10 +254,10 @@ _set(
 )
 _set(
     torch.cuda,
-    is_available=lambda: True,
+    is_available=lambda: _count > 0,
     is_initialized=lambda: _gpu.is_started,
     manual_seed_all=lambda _: None,
-    device_count=lambda: 3,
+    device_count=lambda: _count,
     get_device_name=lambda _: "NVIDIA H100",
     set_device=lambda index: setattr(_gpu, "index", index),
     current_device=lambda: _gpu.index,
