@@ -101,7 +101,9 @@ def test_a_rocm_run_names_rocm_and_a_cpu_run_sees_no_amd_gpu(ws, monkeypatch, tm
     seen = [Path(v["after"]["logs"][0]).read_text() for v in ws.ok("validate").row["validations"]]
     assert seen == ["['', '', '']\n", "[None, '2,1', '2,1']\n"]
     assert "cuda" not in ws.records()[-1]["versions"]
-    assert "ROCm 7.1.25424, RCCL 2.28.9" in ws.description()
+    description = ws.description()
+    assert "ROCm 7.1.25424, RCCL 2.28.9" in description
+    assert "2 ranks on ROCm" in description
 
 
 def test_a_broken_driver_has_no_devices(monkeypatch, tmp_path):

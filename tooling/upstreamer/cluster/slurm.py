@@ -10,7 +10,7 @@ from pathlib import Path
 from upstreamer.base import process
 from upstreamer.base.errors import UnavailableError
 from upstreamer.cluster.scheduler import Queued, Request
-from upstreamer.harness.shared import variables
+from upstreamer.harness.shared import rocm, variables
 from upstreamer.harness.shared.devices import DEVICES
 
 # How a job can end, in the words for a validation that it did not finish.
@@ -46,7 +46,7 @@ _TOO_FEW_NODES = ("PartitionNodeLimit", "PartitionConfig")
 # The variables of a job that we run in, our own devices, and what would filter or block a command.
 _NOT_PASSED_ON = re.compile(
     r"SLURM_(?!CONF|JWT|CLUSTERS)|SINFO_|SQUEUE_|SCANCEL_|SBATCH_(WAIT$|ARRAY|ERROR)"
-    + "".join(f"|{device.variable}$" for device in DEVICES.values())
+    + "".join(f"|{name}$" for name in {*rocm.VARIABLES, *(d.variable for d in DEVICES.values())})
 )
 _LINGER_SECONDS = 20  # for the other nodes' agents, after one has ended
 

@@ -93,6 +93,7 @@ class ValidationFacts:
     runs: int
     sides: list[SideFacts]
     ran_on: str
+    device_labels: str  # such as `CUDA`, or `CUDA and ROCm`
     is_distributed: bool  # it had more than one rank
     machines: list[str]
     deviations: list[str]
@@ -153,6 +154,7 @@ def gather(
         runs=max(judgement.before.total, judgement.after.total),
         sides=[_side(name, judgement, read_log, redact) for name in SIDES],
         ran_on=_ran_on(validation, runs) if runs else "",
+        device_labels=_device_labels(validation, runs),
         is_distributed=_most_ranks(validation, runs) > 1,
         machines=list(dict.fromkeys(map(_machine, runs))),
         deviations=list(map(redact, judgement.deviations)),
@@ -348,6 +350,11 @@ def _most_ranks(validation: Validation, runs: Sequence[Run]) -> int:
     return max([0 if validation.once else validation.ranks, *started])
 
 
+def _device_labels(validation: Validation, runs: Sequence[Run]) -> str:
+    device = DEVICES[validation.device]
+    return " and ".join(dict.fromkeys(device.label_with(run.versions) for run in runs))
+
+
 def _ran_on(validation: Validation, runs: Sequence[Run]) -> str:
     device = DEVICES[validation.device]
     if ranks := _most_ranks(validation, runs):
@@ -355,7 +362,8 @@ def _ran_on(validation: Validation, runs: Sequence[Run]) -> str:
         tests = (test for run in runs for side in run.sides for test in side.tests)
         sizes = {test.world_size or 1 for test in tests if test.outcome != "skipped"}
         is_most = len(sizes) > 1 if validation.once else ranks > validation.ranks
-        text = f"{'up to ' if is_most else ''}{wording.counted(ranks, 'rank')} on {device.label}"
+        labels = _device_labels(validation, runs)
+        text = f"{'up to ' if is_most else ''}{wording.counted(ranks, 'rank')} on {labels}"
     else:  # no process group was seen
         text = wording.counted(validation.ranks, device.unit) if device.is_accelerator else "CPU"
     text += f" ({', '.join(runs[-1].backends)})" if runs[-1].backends else ""

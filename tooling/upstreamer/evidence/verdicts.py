@@ -346,5 +346,7 @@ def headline(judgements: Sequence[Judgement]) -> str:
         return result
     devices = dict.fromkeys(proof.device for proof, verdict in proofs if verdict == "fixed")
     missing = dict.fromkeys(p.name if p.device in devices else p.device for p in skipped)
-    ran_on = " and ".join(DEVICES[device].label for device in devices)
+    fixed = (j for j in judgements if j.verdict == "fixed")
+    labels = (DEVICES[j.validation.device].label_with(j.runs[-1].versions) for j in fixed)
+    ran_on = " and ".join(dict.fromkeys(labels))
     return f"proven on {ran_on}; {' and '.join(missing)} not run"

@@ -7,7 +7,6 @@ from typing import Literal, get_args
 
 from upstreamer.describe.facts import ValidationFacts
 from upstreamer.evidence.verdicts import Result, Verdict
-from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.report.collectives import Picture
 from upstreamer.report.plots import Plot
 
@@ -57,7 +56,7 @@ class ValidationView:
         """What a current verdict ran on, since a validation's name can suggest anything."""
         if self.facts is None or self.changed or not self.facts.ran_on:
             return ""
-        return DEVICES[self.facts.validation.device].label
+        return self.facts.device_labels
 
     @property
     def why(self) -> str:

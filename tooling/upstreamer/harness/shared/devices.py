@@ -10,6 +10,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -82,6 +83,10 @@ class Device:
             hiding = " with ".join(name for name in self.variables if name in env)
             finder = f"of the machine's {total}, {hiding} leaves"
         return usable, self.shortage(needed, len(usable), finder)
+
+    def label_with(self, versions: Mapping[str, str]) -> str:
+        """What a run that recorded these versions ran on. A ROCm torch calls its GPUs `cuda`."""
+        return "ROCm" if self.is_accelerator and "rocm" in versions else self.label
 
     def shortage(self, needed: int, count: int, finder: str) -> str:
         return f"needs {needed} {self.unit}{'s' * (needed > 1)}; {finder} {count or 'none'}"
@@ -176,10 +181,11 @@ class _Neuron(Device):
     profile_key = "neuron_cores_per_node"
 
     def find(self, env: Mapping[str, str]) -> list[Accelerator]:
+        program = shutil.which("neuron-ls") or "/opt/aws/neuron/bin/neuron-ls"
         try:
             models = [
                 self.unit + (f" ({kind})" if (kind := chip.get("instance_type")) else "")
-                for chip in json.loads(_output("neuron-ls", "--json-output"))
+                for chip in json.loads(_output(program, "--json-output"))
                 for _ in range(int(chip["nc_count"]))
             ]
             cores = list(range(len(models)))
