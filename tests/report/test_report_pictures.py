@@ -2,10 +2,12 @@
 
 import re
 
+import msgspec
 import pytest
 
+from support.recorded import record
 from upstreamer.describe import templates
-from upstreamer.evidence.run import Cause, Hardware, Pair, Position, Rank, Run, Side
+from upstreamer.evidence.run import Cause, Hardware, Inputs, Pair, Position, Rank, Run, Side
 from upstreamer.evidence.verdicts import judge
 from upstreamer.harness.shared.activity import Activity, Operation, channel
 from upstreamer.report import collectives, pages, plots, scrub
@@ -76,7 +78,8 @@ def plotted(*pairs, **demand):
         return Side(status="passed", figures={"loss": printed})
 
     figure, sides = Figure(name="loss", **demand), (map(side, pair) for pair in pairs)
-    named = dict.fromkeys(["id", "series", "validation", "started", "finished", "inputs"], "")
+    named = dict.fromkeys(["id", "series", "validation", "started", "finished"], "")
+    named["inputs"] = msgspec.convert(record()["inputs"], Inputs)
     hardware = Hardware(system="", cpu="", cores=1)
     run = Run(format=1, hardware=hardware, pairs=[Pair(*each) for each in sides], **named)
     judgement = judge(Validation(name="cpu", ranks=1, script="a.py", figure=(figure,)), [run])
