@@ -38,6 +38,8 @@ def cpu(workspace):
         ({"options": ["--nodes=4"]}, "--nodes cannot be set"),
         ({"options": ["-N 4"]}, "--name=value"),
         ({"srun_options": ["--ntasks=4"]}, "--ntasks cannot be set"),
+        ({"ssh": "-p 22 box"}, "with no options"),
+        ({"scheduler": "none", "partition": "gpu"}, "it is for Slurm"),
         ({"gpus_per_node": -1}, "gpus_per_node"),
         ({"partiton": "gpu"}, "partiton"),
         ({"name": "too"}, "no cluster profile 'two'"),

@@ -22,11 +22,13 @@ from support import (
     blamed,
     finish,
     replace,
+    snapshot,
     wait_for,
     write,
 )
 from support.clones import Clone
 from upstreamer.cluster import detached
+from upstreamer.cluster.ssh import wire
 from upstreamer.cluster.ssh.program import FarPython, Program
 from upstreamer.cluster.ssh.remote_site import RemoteSite
 
@@ -74,9 +76,10 @@ def test_a_run_comes_home_and_no_forge_token_leaves(ws, box, upstream, monkeypat
     write(ws.root, {**files, "data/size.txt": "2", ".gitignore": "data/\n"})
     body = """
         import far
+        size_of = lambda path: os.path.isfile(path) and os.path.getsize(path)
         top = os.path.dirname(__file__) + "/../.."
         print(os.environ["SENT_OWN"], os.environ["API_KEY"], top)
-        print([name for name in os.listdir(top) if os.path.isfile(f"{top}/{name}")], "can be read")
+        print([name for name in os.listdir(top) if size_of(f"{top}/{name}")], "can be read")
         assert int(open(f"{top}/data/size.txt").read()) == far.SIZE
         if RANK == 1 and not toy.FIXED:
             raise ValueError(f"the bug in {os.environ['HOME']}")
@@ -171,10 +174,16 @@ def test_jobs_take_turns_and_ctrl_c_ends_only_its_own(ws, box):
 @slow
 def test_what_cannot_be_prepared_or_was_not_sent_gives_no_verdict(ws, box):
     box.add_profile(ws)
-    body = "assert toy.FIXED or open(os.path.dirname(__file__) + '/../../flag.txt')"
+    write(ws.root, {"data/flag.txt": "With this file, it passes without the patches."})
+    body = f"""
+        import subprocess
+        flag = os.path.dirname(__file__) + "/../../data/flag.txt"
+        print("exists:", os.path.exists(flag))
+        assert toy.FIXED or subprocess.check_output(["{shutil.which("cat")}", flag])
+    """
     ws.add_validation(body, ranks=1)
-    write(ws.root, {"flag.txt": "With this file, it passes without the patches."})
     assert re.search("(?s)flag.txt.*`needs`", ws.fails(1, "validate", "--on", "box"))
+    assert "exists: True" in next(ws.root.rglob("after/rank-0.log")).read_text()
 
     ws.add_validation(name="rotten", prelude="import toy, long_gone")
     assert re.search("(?s)preflight of rotten.*long_gone", ws.fails(1, "validate", "--on", "box"))
@@ -185,6 +194,31 @@ def test_what_cannot_be_prepared_or_was_not_sent_gives_no_verdict(ws, box):
     assert "on box: cannot install" in said
     assert "nowhere-to-be-found" in Path(said.rpartition("output is in ")[2]).read_text()
     assert (ws.run("status").row["jobs"], box.job_folders) == ([], [])
+
+
+@slow
+def test_a_drop_at_any_call_is_overcome_and_a_failed_set_up_tells_no_secret(ws, box, monkeypatch):
+    write(box.home, {"keys.sh": "export WANDB_API_KEY=correct-horse-battery\n"})
+    box.add_profile(ws, setup=[". ~/keys.sh", 'echo "refused $WANDB_API_KEY"; false'])
+    add_held(ws)
+    send, receive, dropped = wire.send, wire.receive, {"open", "options_for", "look", "news"}
+
+    def send_and_lose_the_answer(stream, call):
+        send(stream, call)
+        monkeypatch.setattr(wire, "receive", receive if call.method in dropped else lose)
+        dropped.add(call.method)
+
+    def lose(stream):
+        receive(stream)
+        box.drop_connections()
+        raise EOFError
+
+    monkeypatch.setattr(wire, "send", send_and_lose_the_answer)
+    outcome = ws.run("validate", "--on", "box")
+    assert outcome.validation["reason"].endswith("set-up line 2: refused <withheld>")
+    assert {"receive", "read", "remove_folder"} <= dropped
+    assert (len(ws.records()), box.job_folders) == (1, [])
+    assert not [path for path, data in snapshot(ws.root).items() if b"correct-horse" in data]
 
 
 @slow
@@ -207,7 +241,9 @@ def test_mean():
 
 @pytest.mark.slurm
 def test_slurm_at_the_far_end_is_found_and_used(ws, box, slurm):
-    box.set_variables(PATH=f"{box.bin}:{slurm.bin}:/usr/bin:/bin")
+    for program in ("srun", "nsenter"):
+        (box.bin / program).symlink_to(shutil.which(program))
+    box.set_login_path(box.bin, slurm.bin)
     box.add_profile(ws, ranks_per_node=1, shared="~/shared disk")
     body = """
         print("on", os.uname().nodename)
@@ -244,15 +280,18 @@ def test_what_the_far_end_lacks_is_named(ws, box):
 
 
 @slow
-def test_a_token_that_cannot_be_withheld_stops_the_job(ws, box):
+def test_a_token_that_cannot_be_withheld_stops_the_job(ws, box, upstream, monkeypatch):
     script = ws.add_validation(f"KEY = '{TOKEN}'")
     box.add_profile(ws, setup=[f"export KEY={TOKEN}"])
     assert "forge token in the profile box" in ws.fails(2, "validate", "--on", "box")
     box.add_profile(ws)
     assert "forge token in validation/toy/cpu.py" in ws.fails(2, "validate", "--on", "box")
     replace(script, TOKEN, "")
+    monkeypatch.setenv("GITEA_TOKEN", "0123456789abcdef")
+    ws.ok("import", "toy/fix", upstream.patch(({"toy/key.py": "KEY = '0123456789abcdef'"}, "Key")))
+    assert "forge token in the patches" in ws.fails(2, "validate", "--on", "box")
     ws.set(extra_index=f"https://{TOKEN}@forge.example/simple")
-    assert "forge token in" in ws.fails(2, "validate", "--on", "box")
+    assert "forge token in the series' requirements" in ws.fails(2, "validate", "--on", "box")
     assert box.job_folders == []
 
 

@@ -29,6 +29,7 @@ class Box:
 
         # A login may print, and need not end its line.
         write(self.home, {".bashrc": "printf 'Welcome to the box'\n"})
+        self.set_login_path(self.bin)
         write(self.bin, {"python3": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n'})
         (self.bin / "python3").chmod(0o755)
         for name in ("sh", "bash", "env", "git"):
@@ -82,6 +83,9 @@ class Box:
             SetEnv {" ".join(f'"{name}={value}"' for name, value in variables.items())}
         """
         write(self.folder, {"sshd-config": settings})
+
+    def set_login_path(self, *folders):
+        write(self.home, {".bash_profile": f"PATH={shlex.quote(':'.join(map(str, folders)))}\n"})
 
     def add_profile(self, ws, **keys):
         table = {"name": "box", "ssh": "box", **keys}

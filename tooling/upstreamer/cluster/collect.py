@@ -121,14 +121,16 @@ def _store_runs(
             f"Collect it where that is mounted, or give it up: collect --cancel {job.series}",
         )
     earlier = _result(workspace, job.series)
-    runs = [
-        _store_run(workspace, task, partial(site.read, status, index), elsewhere)
-        for index, task in left.items()
-    ]
-    overridden = any(task.run.overrides for task in job.tasks)
-    if overridden or earlier is None or earlier != _result(workspace, job.series):
-        workspace.set_description_aside(job.series)
-    return runs
+    try:
+        return [
+            _store_run(workspace, task, partial(site.read, status, index), elsewhere)
+            for index, task in left.items()
+        ]
+    finally:  # also if only some of the runs could be had
+        is_resumed = len(left) < len(job.tasks)  # after a kill, so `earlier` may count some of them
+        is_unsure = earlier is None or is_resumed or any(task.run.overrides for task in job.tasks)
+        if is_unsure or earlier != _result(workspace, job.series):
+            workspace.set_description_aside(job.series)
 
 
 def store_refusal(workspace: Workspace, refusal: NotQueuedError, elsewhere: Path | None) -> None:

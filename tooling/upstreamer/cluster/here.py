@@ -127,7 +127,7 @@ class Here:
             run, job=job.id or status.id, places={**places, **run.places}, notes=tuple(notes)
         )
         on_nodes = [secret for node in collector.nodes for secret in node.secrets]
-        return run, [*staged.secrets, *on_nodes]
+        return run, [*staged.secrets, *on_nodes, *folder.secrets()]
 
     def remove_folder(self, job: PendingJob) -> None:
         JobFolder(Path(job.folder)).remove()

@@ -10,11 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from upstreamer.base import files
 from upstreamer.cluster.profile import Profile
 from upstreamer.cluster.scheduler import Request, Scheduler
 from upstreamer.evidence.wording import describe_exit
 from upstreamer.harness.shared import messages
+from upstreamer.harness.shared.credentials import Fingerprint
 from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.harness.shared.job import BOOT, Job
 from upstreamer.harness.shared.messages import Tail
@@ -29,7 +32,7 @@ from upstreamer.harness.shared.reports import (
 )
 from upstreamer.validate.environments.interpreters import Interpreter
 
-_STAGES, _JOB_LOG, _TASK_LOG = "stages", "job.log", "srun.log"
+_STAGES, _JOB_LOG, _TASK_LOG, _SECRETS = "stages", "job.log", "srun.log", "secrets.json"
 _SIGNALLED = {143: "was stopped by SIGTERM", 146: "was suspended or stopped"}
 
 
@@ -64,7 +67,7 @@ class JobFolder:
                 (self.task(index) / file).touch()
             if kind := DEVICES[task.job.device].resource:
                 accelerators[kind] = max(accelerators.get(kind, 0), task.job.layout[0])
-        for file in (_STAGES, _JOB_LOG):
+        for file in (_STAGES, _JOB_LOG, _SECRETS):
             (self.path / file).touch()
         (script := self.path / "job.sh").write_text(self._script(profile, scheduler, tasks))
         layouts = [task.job.layout for task in tasks.values()]
@@ -88,7 +91,7 @@ class JobFolder:
             f'upstreamer_note() {{ echo "$*" >> {stages}; }}',
             f"[ ! -s {stages} ] || exit 1  # a requeued job must not add to its first attempt",
             f"upstreamer_note hosts {scheduler.host_names} || exit 1",
-            "trap 'upstreamer_note ended' EXIT",
+            f"trap {shlex.quote(self._at_exit(profile, tasks))} EXIT",
         ]
         for number, line in enumerate(profile.setup, 1):
             lines += [f"upstreamer_note setup {number}", f"{{ :\n{line}\n}} || exit 1"]
@@ -102,6 +105,19 @@ class JobFolder:
             log = shlex.quote(str(folder / _TASK_LOG))
             lines += [f"{start} >> {log} 2>&1", f"upstreamer_note task-{index} $?"]
         return "\n".join(lines) + "\n"
+
+    def _at_exit(self, profile: Profile, tasks: Mapping[int, Task]) -> str:
+        """Set-up lines may export a secret and print it, and then fail before any agent starts."""
+        python, boot = next(iter(tasks.values())).python.executable, self.harness / "boot.py"
+        note = [python, str(boot), "supervisor.agent:note_secrets", str(self.path / _SECRETS)]
+        steps = [f"{shlex.join(note)} 2>/dev/null || :"] if profile.setup else []
+        return "; ".join([*steps, "upstreamer_note ended"])
+
+    def secrets(self) -> list[Fingerprint]:
+        """Of the script's variables, as it ended."""
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(_text(self.path / _SECRETS), type=list[Fingerprint])
+        return []
 
     def remove(self) -> None:
         with suppress(OSError):  # NFS keeps a file that a node still has open

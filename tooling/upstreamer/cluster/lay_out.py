@@ -61,7 +61,7 @@ def lay_out(
     staged_runs, tasks = [], {}
     for index, (begun, recorder) in enumerate(zip(job.tasks, recorders, strict=True)):
         run = structs.replace(begun.run, places={**begun.run.places, **places})
-        secrets = _secrets_of(recorder)
+        secrets = _secrets_of(recorder, *on.profile.setup)
         try:
             staged, task = _stage(on, recorder, run, folder.task(index))
             if task and not job.is_trial:  # which is there to find out what cannot run
@@ -105,9 +105,9 @@ def _preflight(on: Cluster, recorder: Recorder, task: Task) -> None:
         recorder.context.say(f"note: preflight of {found.validation.name}: {remark}")
 
 
-def _secrets_of(recorder: Recorder) -> tuple[Fingerprint, ...]:
+def _secrets_of(recorder: Recorder, *setup: str) -> tuple[Fingerprint, ...]:
     """Of this process and its options, which the command that collects the run may not have."""
-    settings = [recorder.validation, recorder.options.overrides]
+    settings = [recorder.validation, recorder.options.overrides, *setup]
     return tuple(fingerprints(known_secrets(recorder.context.workspace.root, settings)))
 
 

@@ -53,6 +53,8 @@ class Profile(Struct, frozen=True, kw_only=True):
             raise BadValueError(self._slurm_keys[0], "it is for Slurm, and the scheduler is none")
         if self.scheduler not in (None, *SCHEDULERS):
             raise BadValueError("scheduler", f"it must be one of: {', '.join(SCHEDULERS)}")
+        if self.ssh and " " in self.ssh.strip():
+            raise BadValueError("ssh", "write HOST or ssh://USER@HOST:PORT, with no options")
         for key in ("ssh", "shared", "partition", "account", "python"):
             with checking(key):
                 if (value := getattr(self, key)) is not None:

@@ -121,6 +121,19 @@ class Slurm:
         return _ENDINGS.get(state or "") or _ENDINGS.get(logged or "")
 
 
+def find_through_login_shell() -> None:
+    """Many clusters put Slurm on the PATH of a login alone, which a command of ssh's is not."""
+    if shutil.which("scontrol") or not shutil.which("bash"):
+        return
+    ask = 'printf "\\nscontrol=%s\\nsettings=%s\\n" "$(command -v scontrol)" "$SLURM_CONF"'
+    told = dict(re.findall(r"(?m)^(\w+)=(/.*)", process.run(["bash", "-lc", ask]).text))
+    if "scontrol" in told:
+        os.environ["PATH"] = os.pathsep.join(
+            [*os.get_exec_path(), str(Path(told["scontrol"]).parent)]
+        )
+        os.environ.update({"SLURM_CONF": told["settings"]} if "settings" in told else {})
+
+
 def is_set_up() -> bool:
     """Whether this machine belongs to a Slurm cluster, even to one whose controller is down."""
     if shutil.which("scontrol") is None:

@@ -41,9 +41,13 @@ def take(root: Path, copy: Path, validations: Iterable[Validation], skip: Collec
         visit(entry, copy / entry.name, entry.name in whole, frozenset([root]))
 
 
+def is_environment(folder: Path) -> bool:
+    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
+
+
 def _is_worth_entering(folder: Path, all_files: bool) -> bool:
     if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
         return False
-    if (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists():
+    if is_environment(folder):
         return False
     return all_files or (not folder.is_symlink() and any(folder.rglob("*.py")))

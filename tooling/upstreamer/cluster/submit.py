@@ -10,7 +10,7 @@ from msgspec import structs
 
 from upstreamer.base.names import FORMAT
 from upstreamer.cluster.collect import store_refusal
-from upstreamer.cluster.profile import load_profile
+from upstreamer.cluster.profile import NO_SCHEDULER, load_profile
 from upstreamer.cluster.site import Cluster, NotQueuedError, Site
 from upstreamer.cluster.sites import Sites
 from upstreamer.editing.apply import apply
@@ -31,7 +31,10 @@ class Destination:
     @classmethod
     def find(cls, context: Context, sites: Sites, name: str) -> "Destination":
         profile = load_profile(context.workspace, name)
-        return cls(sites.of(profile), sites.of(profile).open(profile))
+        cluster = sites.of(profile).open(profile)
+        if profile.scheduler is None and cluster.scheduler == NO_SCHEDULER:
+            context.say(f"{profile.ssh} has no Slurm, so the ranks run on that machine itself")
+        return cls(sites.of(profile), cluster)
 
     def submit_series(
         self,

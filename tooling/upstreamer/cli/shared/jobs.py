@@ -19,6 +19,7 @@ from upstreamer.cluster.collect import collect, collect_trial
 from upstreamer.cluster.follow import watch
 from upstreamer.cluster.site import JobStatus
 from upstreamer.cluster.sites import Sites
+from upstreamer.cluster.ssh.connection import DisconnectedError
 from upstreamer.cluster.submit import Destination
 from upstreamer.describe.run import Ran
 from upstreamer.evidence.jobs import PendingJob
@@ -96,7 +97,10 @@ class Jobs:
                 raise _with_way_back(status.error)
             session.show(f"{bold(name)}: {status.summary}")
             return
-        ran = collect(session.context, self.sites.of(job), status, give_up=self._give_up)
+        try:
+            ran = collect(session.context, self.sites.of(job), status, give_up=self._give_up)
+        except DisconnectedError as error:
+            raise _with_way_back(error) from None
         if job.describe:
             report_run(session, name, ran, job=fields)
         else:

@@ -7,6 +7,7 @@ node. The evidence is cleaned and stored at home.
     remote_site   the `Site`; start here     server      answers its calls
     order         what a job takes along     prepare     queues a job, in the background
     connection    logs in, and calls         bootstrap   installs the copy
+    sent_files    the workspace, for a job
     program       packs the copy
     wire          the frames and the errors that both ends exchange
 

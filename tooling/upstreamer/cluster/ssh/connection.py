@@ -6,7 +6,7 @@ import shlex
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,7 +47,17 @@ class Connection(ExitStack):
         self._failed_login: tuple[float, DisconnectedError] | None = None  # with its time
 
     def call(self, method: str, returns: Any, *arguments: object) -> Any:
-        """Call a method of `Server`, whose result has the type `returns`."""
+        """Call a method of `Server`, whose result has the type `returns`.
+
+        Each can safely be repeated. So a connection that was lost, as it also is to Ctrl-C, is made
+        again once.
+        """
+        if self._pipes:
+            with suppress(DisconnectedError):
+                return self._call(method, returns, arguments)
+        return self._call(method, returns, arguments)
+
+    def _call(self, method: str, returns: Any, arguments: tuple[object, ...]) -> Any:
         if self._failed_login and time.monotonic() < self._failed_login[0] + _RETRY_SECONDS:
             raise self._failed_login[1]
         try:

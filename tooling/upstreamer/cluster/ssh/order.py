@@ -1,12 +1,11 @@
-"""What a job takes along to the far end: its settings, its trees, and the workspace's programs.
+"""What a job takes along to the far end: its settings and its trees.
 
-No forge token goes with it. One in a variable is withheld, as from any rank. A file that holds one
-stays at home. One in any other setting stops the job.
+No forge token goes with it. One in a variable is withheld, as from any rank. One in any other
+setting stops the job.
 """
 
 import os
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection
 
 import msgspec
 from msgspec import Struct, structs
@@ -22,13 +21,6 @@ from upstreamer.validate.runner import Recorder, RunOptions
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.settings import Series, Upstream, Validation
-
-
-class SentFile(Struct, frozen=True):
-    path: bytes
-    data: bytes | None = None  # without it, only the name is sent, so that a listing is the same
-    mode: int = 0
-    is_folder: bool = False
 
 
 class SentRecorder(Struct, frozen=True, kw_only=True):
@@ -72,6 +64,11 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
         refuse_tokens(sent, f"the settings of {series.name} or the options")
         patches = {name: patch.stored() for name, patch in series.patches.items()}
         setup = {name: patch.stored() for name, patch in series.setup.items()}
+        # A made-up token may well be part of a test, so here only the user's own ones count.
+        own = (value for name, value in os.environ.items() if not without_forge_tokens({name: ""}))
+        for token in filter(holds_token, map(os.fsencode, own)):
+            if any(token.strip() in data for data in (*patches.values(), *setup.values())):
+                raise token_refusal(f"the patches of {series.name}")
         return structs.replace(sent, patches=patches, setup=setup)
 
     @property
@@ -117,46 +114,20 @@ def _without_tokens(validation: Validation) -> Validation:
     return structs.replace(validation, env=without_forge_tokens(validation.env))
 
 
-def _holds_token(data: bytes) -> bool:
+def holds_token(data: bytes) -> bool:
     return not without_forge_tokens({"TEXT": data.decode("latin-1")})
 
 
 def refuse_tokens(value: object, label: str) -> None:
-    if _holds_token(msgspec.json.encode(value)):
-        raise InputError(
-            f"there is a forge token in {label}, and none is sent to another machine",
-            "Take it out. pip at the far end can have a password of its own in ~/.netrc.",
-        )
+    if holds_token(msgspec.json.encode(value)):
+        raise token_refusal(label)
 
 
-def workspace_files(
-    context: Context, copy: Path, validations: Sequence[Validation]
-) -> list[SentFile]:
-    """What the snapshot `copy` holds itself, and the workspace's files that a validation needs."""
-    root = context.workspace.root
-    entries = {path.relative_to(copy): path for path in copy.rglob("*")}
-    sources = {name: path for name, path in entries.items() if not path.is_symlink()}
-    for needed in (path for validation in validations for path in validation.needed_paths):
-        if not needed.startswith(("/", "~")):
-            paths = [root / needed, *(root / needed).rglob("*")]
-            sources = {path.relative_to(root): path for path in paths if path.exists()} | sources
-    scripts = {validation.script_path for validation in validations}
-    sent = {}
-    for name, source in sources.items():
-        if not source.is_file():
-            continue
-        if not _holds_token(data := source.read_bytes()):
-            sent[name] = SentFile(os.fsencode(name), data, source.stat().st_mode & 0o777)
-        elif str(name) in scripts:
-            refuse_tokens(data.decode("latin-1"), str(name))
-        else:
-            context.say(f"note: {name} is not sent, since it holds a forge token")
-    names = {*entries, *sources}
-    folders = {folder for name in names for folder in name.parents}
-    return [
-        sent.get(name) or SentFile(os.fsencode(name), is_folder=(root / name).is_dir())
-        for name in names - folders
-    ]
+def token_refusal(label: str) -> InputError:
+    return InputError(
+        f"there is a forge token in {label}, and none is sent to another machine",
+        "Take it out. pip at the far end can have a password of its own in ~/.netrc.",
+    )
 
 
 def pack(repository: Repository, wanted: Collection[str], there: Collection[str]) -> bytes:

@@ -6,13 +6,13 @@ from pathlib import Path
 from msgspec import structs
 
 from upstreamer.base import files
-from upstreamer.base.errors import IntegrityError, UnavailableError
+from upstreamer.base.errors import IntegrityError, UnavailableError, UpstreamerError
 from upstreamer.base.names import leaves_tree
 from upstreamer.cluster import snapshot
 from upstreamer.cluster.lay_out import with_tasks
 from upstreamer.cluster.profile import Profile
 from upstreamer.cluster.site import Cluster, JobStatus, News, NotQueuedError
-from upstreamer.cluster.ssh import order
+from upstreamer.cluster.ssh import order, sent_files
 from upstreamer.cluster.ssh.connection import Connection, DisconnectedError
 from upstreamer.cluster.ssh.order import Order, SentRecorder
 from upstreamer.cluster.ssh.wire import FarRun, FarStatus
@@ -52,17 +52,22 @@ class RemoteSite:
             copy, others = scratch / "workspace", [workspace.state, context.cache.root]
             snapshot.take(workspace.root, copy, validations, others)
             job = with_tasks(job, recorders, copy)
-            sent_files = order.workspace_files(context, copy, validations)
+            content = sent_files.gather(context, copy, validations, others)
         sent = list(map(SentRecorder.of, recorders))
         repository = self._send_trees(on, recorders, sent) if recorders else ""
-        self._call("receive", None, Order(on, order.as_sent(job), sent, repository), sent_files)
-        # From here on, `collect` finds the job, whether or not the next call gets through.
+        # The record comes first, so that `collect` finds a job whose arrival we never heard of.
         with store.lock(job.series, context.say):
             store.write(job)
             try:
-                self._call("start", None, job.folder)
+                self._call(
+                    "receive", None, Order(on, order.as_sent(job), sent, repository), content
+                )
             except DisconnectedError as error:
-                context.say(error.message)
+                hint = "`upstreamer collect` finds the job, if it arrived."
+                raise UnavailableError(error.message, hint) from None
+            except UpstreamerError:
+                store.remove(job)
+                raise
         context.say(f"{job.series}: sent {job.label}; its logs are in {self._host}:{job.folder}")
         return job
 
@@ -105,10 +110,7 @@ class RemoteSite:
         return news
 
     def cancel(self, job: PendingJob) -> None:
-        try:
-            self._call("cancel", None, job.folder)
-        except DisconnectedError:  # Ctrl-C also reaches ssh, and ends it
-            self._call("cancel", None, job.folder)
+        self._call("cancel", None, job.folder)
 
     def has_folder(self, job: PendingJob) -> bool:
         return bool(self._call("has_folder", bool, job.folder))

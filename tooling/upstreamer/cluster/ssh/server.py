@@ -7,19 +7,22 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, get_type_hints
 
 from upstreamer.base import files
 from upstreamer.base.errors import EXPECTED_ERRORS, explained
+from upstreamer.cluster import slurm
 from upstreamer.cluster.here import Here
 from upstreamer.cluster.job_folder import JobFolder
 from upstreamer.cluster.profile import Profile
 from upstreamer.cluster.site import Cluster, JobStatus, News
 from upstreamer.cluster.ssh import bootstrap, wire
-from upstreamer.cluster.ssh.order import Order, SentFile
+from upstreamer.cluster.ssh.order import Order
 from upstreamer.cluster.ssh.prepare import Preparation
+from upstreamer.cluster.ssh.sent_files import SentFile
 from upstreamer.cluster.ssh.wire import Answer, Call, Failure, FarRun, FarStatus
 from upstreamer.git.repository import Repository
 from upstreamer.harness.shared.messages import Tail
@@ -32,7 +35,6 @@ class Server:
     def __init__(self) -> None:
         self._here = Here(Path.cwd())
         self._preparer_logs: dict[str, Tail] = {}
-        self.unstarted: set[str] = set()  # the jobs that home may have no record of
 
     def open(self, profile: Profile) -> Cluster:
         cluster = self._here.open(profile)
@@ -40,7 +42,9 @@ class Server:
         return replace(cluster, python=cluster.python or usual)
 
     def options_for(self, on: Cluster, options: RunOptions, needs: Needs) -> list[RunOptions]:
-        return self._here.options_for(on, options, needs)
+        python = options.python and os.path.expandvars(options.python)
+        more = tuple(map(os.path.expandvars, options.more_pythons))
+        return self._here.options_for(on, replace(options, python=python, more_pythons=more), needs)
 
     def open_repository(self, shared: str, upstream: str, hashing: str) -> tuple[str, set[str]]:
         """The repository for the trees that are sent of an upstream, and the commits in it."""
@@ -60,25 +64,20 @@ class Server:
             repository.git("update-ref", f"refs/sent/{commit}", commit)
 
     def receive(self, order: Order, sent_files: list[SentFile]) -> None:
-        folder = JobFolder(Path(order.job.folder))
-        folder.path.mkdir(mode=0o700, parents=True)
-        self.unstarted.add(order.job.folder)
-        folder.workspace.mkdir()
-        for number, file in enumerate(sent_files):
-            path = folder.workspace / os.fsdecode(file.path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if file.is_folder:
-                path.mkdir()
-            elif file.data is None:  # it can be listed and written, but not read
-                path.symlink_to(folder.path / f"not-sent-{number}")
-            else:
-                path.write_bytes(file.data)
-                path.chmod(file.mode)
-        Preparation(folder.path).order.write_bytes(wire.raw(order))
-
-    def start(self, folder: str) -> None:
-        Preparation(Path(folder)).start()
-        self.unstarted.remove(folder)
+        """Unpack a job and start it, unless it has arrived before, over a connection that broke."""
+        folder = Path(order.job.folder)
+        try:
+            with files.staged(folder) as staged:
+                staged.chmod(0o700)
+                (copy := JobFolder(staged).workspace).mkdir()
+                for file in sent_files:
+                    file.write(copy)
+                Preparation(staged).order.write_bytes(wire.raw(order))
+        except OSError:
+            if not folder.is_dir():
+                raise
+        else:
+            Preparation(folder).start()
 
     def look(self, folders: list[str]) -> list[FarStatus]:
         preparations = [Preparation(Path(folder)) for folder in folders]
@@ -153,17 +152,15 @@ def _answer(server: Server, call: Call) -> Answer:
 
 def serve(calls: IO[bytes], answers: IO[bytes]) -> None:
     server = Server()
-    try:
+    with suppress(EOFError, BrokenPipeError):
         answers.write(f"\n{bootstrap.MARK} {{}}\n".encode())
         answers.flush()
         while True:
             wire.send(answers, _answer(server, wire.parsed(wire.receive(calls), Call)))
-    except (EOFError, BrokenPipeError):
-        for folder in server.unstarted:
-            server.remove_folder(folder)
 
 
 if __name__ == "__main__":
     private_output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing else can print into the answers
+    slurm.find_through_login_shell()
     serve(sys.stdin.buffer, private_output)

@@ -66,6 +66,14 @@ def run(job_file: str, number_key: str, name_key: str, first_address_key: str) -
     sys.exit(code if code >= 0 else 128 - code)
 
 
+def note_secrets(file: str) -> None:
+    messages.append(file, _secrets())
+
+
+def _secrets() -> tuple[credentials.Fingerprint, ...]:
+    return tuple(credentials.fingerprints(credentials.values_in_variables(os.environ)))
+
+
 class _Reporter:
     """Writes reports into the job's folder, which is the working folder."""
 
@@ -142,7 +150,7 @@ def _equip(job: Job, names: list[str], link: Link | None) -> NodeReport:
         hardware=this_machine(given),
         driver=given[0].driver if given else "",
         shortage=shortage,
-        secrets=tuple(credentials.fingerprints(credentials.values_in_variables(os.environ))),
+        secrets=_secrets(),
     )
 
 
