@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from support import write
+from support import wait_for, write
 from support.editloop import Terminal, run_in
 
 pytestmark = pytest.mark.slow
@@ -113,6 +113,8 @@ def test_ctrl_c_at_the_prompt_leaves_no_process(ws):
     with Terminal(ws.root, "try", "--rank", 0) as terminal:
         terminal.expect("[rank 0] (Pdb) ")
         family = terminal.family()
+        # Python's readline misses a signal that comes between its prompt and its wait for a key.
+        wait_for(lambda: psutil.Process(terminal.process.pid).status() == psutil.STATUS_SLEEPING)
         terminal.type("\x03")
         assert terminal.finish() == 130
     assert len(family) >= 4

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+import psutil
 import pytest
 
-from support import FIXED, git
+from support import FIXED, git, wait_for
 from support.editloop import IS_FIXED, Terminal, run_in
 
 pytestmark = pytest.mark.slow
@@ -52,8 +53,10 @@ def test_ctrl_c_belongs_to_the_shell_and_a_killed_one_loses_no_edit(ws, monkeypa
     ws.add_table(pytest=["tests"])
     with Terminal(ws.root, "shell") as terminal:
         terminal.expect("torchrun --standalone --nproc-per-node=2 -m pytest tests\n")
-        terminal.type("sh -c 'echo asleep$((1 + 1)); exec sleep 1000'\n")
-        terminal.expect("asleep2")
+        terminal.type("sh -c 'echo asleep$((1 + 1)) $$ now; exec sleep 1000'\n")
+        terminal.expect("asleep2 ")
+        sleeper = psutil.Process(int(terminal.expect(" now")))
+        wait_for(lambda: sleeper.name() == "sleep")  # the shell before it could swallow the signal
         terminal.type("\x03")
         terminal.expect("^C")
         terminal.type("echo mine > notes; echo written$((1 + 2))\n")
