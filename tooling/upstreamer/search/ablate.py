@@ -11,14 +11,13 @@ from upstreamer.evidence.verdicts import judge
 from upstreamer.git.apply import take_paths, with_contents
 from upstreamer.patches.diff import Diff
 from upstreamer.search import strategies
+from upstreamer.search.begin import begin_search
 from upstreamer.search.hunks import Hunks, Part
 from upstreamer.search.strategies import Subset
-from upstreamer.upstream import trees, unshipped
+from upstreamer.upstream import unshipped
 from upstreamer.validate.runner import RunOptions
-from upstreamer.validate.trials import Trials, choose_proofs, none_can_run
-from upstreamer.validate.validate import check_scripts
+from upstreamer.validate.trials import Trials, none_can_run
 from upstreamer.workspace.context import Context
-from upstreamer.workspace.load import load_series
 from upstreamer.workspace.settings import Validation
 
 
@@ -43,10 +42,7 @@ def ablate(
     context: Context, name: str, options: RunOptions, proof: str | None, budget: int
 ) -> Ablated:
     with context.working():
-        series = load_series(context.workspace, name)
-        check_scripts(context.workspace, series)
-        proofs = choose_proofs(series, proof)
-        trials = Trials.begin(context, series, trees.build(context, series), options, "ablate")
+        trials, proofs = begin_search(context, name, options, proof, "ablate")
         runs = [(proof, trials.pair(proof)) for proof in proofs]
         skipped = [run for _, run in runs if run.skipped]
         if len(skipped) == len(runs):

@@ -16,13 +16,12 @@ from upstreamer.evidence.verdicts import judge
 from upstreamer.rebase.destination import Destination, open_destination
 from upstreamer.rebase.plan import Planner
 from upstreamer.search import strategies
+from upstreamer.search.begin import begin_search
 from upstreamer.upstream import resolve, trees
 from upstreamer.validate.needed import hidden_tests, shows_the_bug
 from upstreamer.validate.runner import RunOptions
-from upstreamer.validate.trials import Trials, choose_proofs, none_can_run
-from upstreamer.validate.validate import check_scripts
+from upstreamer.validate.trials import Trials, none_can_run
 from upstreamer.workspace.context import Context
-from upstreamer.workspace.load import load_series
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Validation
 
@@ -78,15 +77,13 @@ def bisect(
     proof: str | None,
 ) -> Bisected:
     with context.working():
-        series = load_series(context.workspace, name)
-        check_scripts(context.workspace, series)
-        proofs = choose_proofs(series, proof)
-        trials = Trials.begin(context, series, trees.build(context, series), options, "bisect")
+        trials, proofs = begin_search(context, name, options, proof, "bisect")
         ranges = {
             later: _States(trials, _resolve(trials, revision), later)
             for later, revision in ((True, to), (False, since))
             if revision is not None
         }
+        series = trials.series
         with open_destination(context, series.upstream_name, series.settings.pin) as tools:
             runner = _Runner(trials, tools, proofs)
             for later, states in ranges.items():

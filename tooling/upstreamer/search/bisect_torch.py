@@ -12,14 +12,12 @@ from upstreamer.evidence.run import Run
 from upstreamer.evidence.verdicts import judge
 from upstreamer.harness.shared.devices import DEVICES
 from upstreamer.search import strategies
+from upstreamer.search.begin import begin_search
 from upstreamer.search.bisect import Bisected, Boundary, step_of, still_fails
-from upstreamer.upstream import trees
 from upstreamer.validate.environments import interpreters, torch_choice
 from upstreamer.validate.runner import RunOptions
-from upstreamer.validate.trials import Trials, choose_proofs, none_can_run
-from upstreamer.validate.validate import check_scripts
+from upstreamer.validate.trials import Trials, none_can_run
 from upstreamer.workspace.context import Context
-from upstreamer.workspace.load import load_series
 from upstreamer.workspace.needs import NIGHTLY
 from upstreamer.workspace.settings import Validation
 
@@ -47,10 +45,7 @@ def bisect_torch(
     context: Context, name: str, options: RunOptions, between: TorchRange, proof: str | None
 ) -> Bisected:
     with context.working():
-        series = load_series(context.workspace, name)
-        check_scripts(context.workspace, series)
-        proofs = choose_proofs(series, proof)
-        trials = Trials.begin(context, series, trees.build(context, series), options, "bisect")
+        trials, proofs = begin_search(context, name, options, proof, "bisect")
         chosen = _first_with_devices(trials, proofs)
         return _TorchSearch(trials, chosen).run(_versions(trials, chosen, between))
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -145,6 +145,12 @@ def _preload(validation: Validation, argv: list[str]) -> list[str]:
     if validation.program == "script" and _IMPORTS_DYNAMO.search(Path(argv[0]).read_bytes()):
         return ["torch._dynamo"]
     return ["pytest"] if validation.program == "pytest" else []
+
+
+def withheld_notes(env: Mapping[str, str]) -> list[str]:
+    """A note on those of a validation's variables that its ranks do not get, if there are any."""
+    names = sorted({*env} - {*without_forge_tokens(env)})
+    return [f"{', '.join(names)} was withheld, as forge tokens always are"] if names else []
 
 
 def command_line(job: Job, python: Interpreter) -> tuple[str, ...]:

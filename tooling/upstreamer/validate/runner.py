@@ -34,7 +34,14 @@ from upstreamer.validate.environments import failures, interpreters, layers
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.environments.layers import Environment
 from upstreamer.validate.environments.wanted import Source
-from upstreamer.validate.job import PreparedJob, RunPlan, command_line, places, prepare
+from upstreamer.validate.job import (
+    PreparedJob,
+    RunPlan,
+    command_line,
+    places,
+    prepare,
+    withheld_notes,
+)
 from upstreamer.validate.native_parts import BuildError
 from upstreamer.validate.sides import unusable
 from upstreamer.workspace.context import Context
@@ -162,8 +169,7 @@ class Recorder:
             notes, built_files = self._add_native_parts(plan.validation, prepared, python)
         except BuildError as error:
             return without_job(unusable("build", str(error)))
-        if withheld := sorted({*plan.validation.env} - {*prepared.job.env}):
-            notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
+        notes += withheld_notes(plan.validation.env)
         needs = series.settings.needs(self.validation)
         deviations = [*run.deviations, *needs.deviations(python.installed)]
         if self.needs.torch == NIGHTLY and self.needs.environment != "as-is":

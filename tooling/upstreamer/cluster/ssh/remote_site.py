@@ -19,7 +19,8 @@ from upstreamer.cluster.ssh.wire import FarRun, FarStatus
 from upstreamer.evidence.jobs import JobStore, PendingJob, StagedRun
 from upstreamer.evidence.run import JOB, Pair, Run
 from upstreamer.git.ignored import ignored_paths
-from upstreamer.harness.shared.credentials import Fingerprint, without_forge_tokens
+from upstreamer.harness.shared.credentials import Fingerprint
+from upstreamer.validate.job import withheld_notes
 from upstreamer.validate.runner import Recorder, RunOptions
 from upstreamer.validate.sides import unusable
 from upstreamer.workspace.context import Context
@@ -117,7 +118,7 @@ class RemoteSite:
 
     def read(self, status: JobStatus, task: int, logs: Path) -> tuple[Run, list[Fingerprint]]:
         begun = status.job.tasks[task]
-        told = FarStatus(status.over, status.state, status.reason, status.id, status.hopeless)
+        told = FarStatus.of(status)
         far: FarRun | None = self._call("read", FarRun | None, status.job.folder, told, task)
         if far is None:
             side = unusable(JOB, f"the job {status.hopeless or 'lost its folder'}")
@@ -133,10 +134,8 @@ class RemoteSite:
         read = run.inputs.files
         ignored = ignored_paths(self._workspace.root, (path for path in read if read[path]))
         inputs = structs.replace(begun.run.inputs, files=read, ignored=tuple(sorted(ignored)))
-        env, notes = begun.validation.env, list(run.notes)
-        if withheld := sorted({*env} - {*without_forge_tokens(env)}):
-            notes.append(f"{', '.join(withheld)} was withheld, as forge tokens always are")
-        return structs.replace(run, inputs=inputs, notes=tuple(notes))
+        notes = (*run.notes, *withheld_notes(begun.validation.env))
+        return structs.replace(run, inputs=inputs, notes=notes)
 
     def remove_folder(self, job: PendingJob) -> None:
         self._call("remove_folder", None, job.folder)

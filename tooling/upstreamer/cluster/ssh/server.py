@@ -83,7 +83,7 @@ class Server:
         preparations = [Preparation(Path(folder)) for folder in folders]
         early = [_status_before_queue(preparation) for preparation in preparations]
         queued = (p.job for p, status in zip(preparations, early, strict=True) if status is None)
-        later = map(_as_data, self._here.look(list(filter(None, queued))))
+        later = map(FarStatus.of, self._here.look(list(filter(None, queued))))
         return [status or next(later) for status in early]
 
     def news(self, folder: str, logs: bool) -> News:
@@ -134,11 +134,6 @@ def _status_before_queue(preparation: Preparation) -> FarStatus | None:
         words = ["was killed while it was prepared", *(s.decode(errors="replace") for s in said)]
         return FarStatus(True, hopeless=": ".join(words).strip())
     return FarStatus(True)
-
-
-def _as_data(status: JobStatus) -> FarStatus:
-    failure = Failure.of(status.error) if status.error else None
-    return FarStatus(status.over, status.state, status.reason, status.id, status.hopeless, failure)
 
 
 def _answer(server: Server, call: Call) -> Answer:

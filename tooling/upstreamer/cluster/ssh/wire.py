@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from upstreamer.base import errors
 from upstreamer.base.errors import NoEnvironmentError, UpstreamerError
+from upstreamer.cluster.site import JobStatus
 from upstreamer.evidence.run import Run
 from upstreamer.harness.shared.credentials import Fingerprint
 
@@ -66,6 +67,11 @@ class FarStatus(Struct, frozen=True):
     hopeless: str | None = None
     failure: Failure | None = None
     refusal: Refusal | None = None
+
+    @classmethod
+    def of(cls, status: JobStatus) -> "FarStatus":
+        failure = Failure.of(status.error) if status.error else None
+        return cls(status.over, status.state, status.reason, status.id, status.hopeless, failure)
 
 
 class FarRun(Struct, frozen=True):
