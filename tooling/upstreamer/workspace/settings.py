@@ -39,6 +39,11 @@ def as_shell(command: Command) -> str:
     return command if isinstance(command, str) else shlex.join(command)
 
 
+def full_name(upstream: str, name: str | None) -> str | None:
+    """One series may name another without their upstream."""
+    return (name if "/" in name else f"{upstream}/{name}") if name else None
+
+
 def check_env(env: Mapping[str, str]) -> None:
     if wrong := [key for key in env if not re.fullmatch(r"[A-Za-z_]\w*", key)]:
         raise BadValueError("env", f"{wrong[0]!r} is not the name of an environment variable")
@@ -236,6 +241,10 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
     state: State = "active"
     reason: str = ""  # for the state
     landed_in: str | None = None
+    released_in: str | None = None  # the first release that holds it; until then it is watched
+    backport_of: str | None = None  # the series that this one is a copy of
+    original_hash: str | None = None  # of that series' patches, as they were copied
+    copy_hash: str | None = None  # of this one's patches, as long as they are only a copy
     tracks: str | None = None  # what a bare rebase follows, in place of the upstream's nightly
     depends_on: str | tuple[str, ...] | None = None
     patches: tuple[str, ...] = ()
@@ -265,8 +274,11 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
 
     def parent(self, upstream: str) -> str | None:
         """The full name of the series that this one is stacked on."""
-        name = "".join(self.depends_on or "")
-        return (name if "/" in name else f"{upstream}/{name}") if name else None
+        return full_name(upstream, "".join(self.depends_on or ""))
+
+    def original(self, upstream: str) -> str | None:
+        """The full name of the series that this one is a backport of."""
+        return full_name(upstream, self.backport_of)
 
     def needs(self, validation: Validation) -> Needs:
         needs = Needs().overridden_by(self)
