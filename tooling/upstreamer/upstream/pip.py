@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,13 +17,15 @@ from upstreamer.harness.shared.credentials import without_credentials, without_f
 _REFUSAL = r"^ *Could not fetch URL \S+: (?!40[34]).*"
 
 
-def pip(*args: str | Path, python: Path | None = None) -> Finished:
+def pip(
+    *args: str | Path, python: Path | None = None, env: Mapping[str, str] | None = None
+) -> Finished:
     """Run our own pip, for `python` if given: an environment then needs no pip of its own."""
     target = ["--python", str(python)] if python else []
     options = ["--disable-pip-version-check", "--no-input", "--no-color"]
     # -P: a folder named pip in the current folder must not be what runs.
     command = [sys.executable, "-P", "-m", "pip", *target, *options, *args]
-    env = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"}
+    env = {**os.environ, **(env or {}), "PIP_REQUIRE_VIRTUALENV": "0"}
     # If the whole setting were dropped, pip would take packages of the same names from PyPI.
     env.update({name: without_credentials(env[name]) for name in _settings_with_forge_tokens()})
     # An orphaned pip could write into an environment that the next command is rebuilding.

@@ -91,8 +91,8 @@ class Session:
     def fail(self, error: UpstreamerError, name: str | None = None) -> None:
         if name is None:
             self.fields["error"] = error_fields(error)
-        elif self._rows and self._rows[-1]["name"] == name:
-            self._rows[-1]["error"] = error_fields(error)
+        elif own_rows := [row for row in self._rows if row["name"] == name]:
+            own_rows[-1]["error"] = error_fields(error)
         else:
             self._rows.append({"name": name, "error": error_fields(error)})
         self.add_exit_code(error.exit_code)
