@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Workspace, git, stand_in, write
+from support import BROKEN, FIXED, Workspace, git, stand_in, write
 from support.browser import program
 
 FILE = ".github/workflows/upstreamer-nightly.yml"
@@ -113,6 +113,32 @@ def test_the_install_step_never_asks_an_index_for_the_name(empty, monkeypatch, t
         assert done.stdout.startswith("::error::Set the repository variable UPSTREAMER_SOURCE")
     done = run_step(empty, "Install", UPSTREAMER_SOURCE=SOURCE)
     assert (done.returncode, done.stdout) == (0, f"-m pip install {SOURCE}\n")
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_night_starts_from_the_earlier_ones_and_sees_a_landing_undone(ws, upstream, tmp_path):
+    def night(number):
+        git(tmp_path, "clone", "-q", ws.root, f"night-{number}")
+        runner = Workspace(tmp_path / f"night-{number}")
+        assert run_step(runner, "Unpack the earlier nights").returncode == 0
+        asked = run_step(runner, "Ask whether each fix")
+        runner.run("validate", "--repeat", number)
+        assert run_step(runner, "Pack this night").returncode == 0
+        assert git(runner.root, "diff", "--name-only") == ""
+        return runner, asked
+
+    ws.add_validation(name="gpu", device="cuda")
+    assert "rebase --check --validate" in step(workflow(ws), "Ask whether each fix")
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Our fixes"]):
+        git(ws.root, *command)
+    upstream.commit({"toy/__init__.py": FIXED})
+    first, asked = night(1)
+    assert asked.returncode == 0
+    upstream.commit({"toy/__init__.py": BROKEN})
+    second, asked = night(2)
+    assert (asked.returncode, "TAKEN BACK" in asked.stderr) == (1, True)
+    earlier, later = ({run["id"] for run in each.records()} for each in (first, second))
+    assert set() < earlier < later
 
 
 @pytest.mark.slow

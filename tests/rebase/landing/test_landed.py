@@ -41,7 +41,8 @@ def test_a_squashed_series_is_found_among_later_edits_and_keeps_its_files(three,
     settings = three.settings()
     assert (settings["state"], settings["landed_in"], settings["pin"]) == ("landed", landed, pin)
     assert patches.items() <= three.stored().items()
-    assert three.ok("rebase").json["series"] == []
+    stored = three.stored()
+    assert (three.ok("rebase").row["outcome"], three.stored()) == ("landed", stored)
 
 
 def test_patches_that_landed_one_by_one_with_edits_between_are_edited(three, up):

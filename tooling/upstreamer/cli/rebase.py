@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,15 +8,16 @@ from upstreamer.base.errors import Exit, InputError, UsageError
 from upstreamer.cli.shared import verdicts
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.run_options import parse_run_options, run_options, showing_ranks
-from upstreamer.cli.shared.session import Session
+from upstreamer.cli.shared.session import Fields, Session
 from upstreamer.cli.shared.terminal import bold, printable, short_path, table
-from upstreamer.evidence.rebase_report import RebaseReport, details, summary
-from upstreamer.rebase import run, stopped
+from upstreamer.evidence.rebase_report import RebaseReport, details, short, summary
+from upstreamer.rebase import backport, run, stopped
 from upstreamer.rebase.recheck import Recheck
+from upstreamer.upstream.resolve import NIGHTLY
 from upstreamer.validate.runner import RunOptions
 
 _COLOURS = {"clean": "green", "landed": "cyan", "partly-landed": "cyan", "edited": "yellow"}
-_HOW_TO_RESOLVE = """
+HOW_TO_RESOLVE = """
 Resolve the conflict in {checkout} and `git add` the files. Then run
 `upstreamer rebase {name} --continue`, or give up with --abort."""
 _HOW_TO_DECIDE = """
@@ -58,7 +60,7 @@ def rebase_command(
     """Move the pin, and retire what upstream has taken.
 
     No series means every active one, and an upstream's name means its active ones. A series'
-    parents are rebased before it.
+    parents are rebased before it. Landed series are watched too, until a release holds them.
     """
     if (onto is not None or check or reapply) + resume + abort > 1 or (abort and validate):
         raise UsageError(
@@ -91,6 +93,8 @@ class _Rebases:
         self._reports: dict[str, RebaseReport] = {}
         self._proofs: dict[str, Recheck] = {}
         self._undecided: list[str] = []  # edited upstream, and not retired
+        self._named: tuple[str, ...] = ()
+        self._taken_back: list[str] = []
 
     def stopped_among(self, names: tuple[str, ...]) -> list[str]:
         in_progress = run.in_progress(self._context)
@@ -103,8 +107,16 @@ class _Rebases:
         self, names: tuple[str, ...], onto: str | None, options: RunOptions | None, reapply: bool
     ) -> None:
         context, check = self._context, self._check
+        watched = run.watched(context, names) if onto in (None, NIGHTLY) else []
+        chosen = context.select(names) if watched else self._session.active_series(names)
+        moving = run.in_order(context, chosen)
+        self._named = names
         with run.rebasing(context, onto, check=check, options=options, reapply=reapply) as rebasing:
-            self._rebase_all(run.in_order(context, self._session.active_series(names)), rebasing)
+            self._rebase_all(moving, rebasing)
+            for name in (name for name in run.in_order(context, watched) if name not in moving):
+                with self._session.errors_on_row(name):
+                    if report := rebasing.watch(name):
+                        self._add(name, report, rebasing)
 
     def resume(self, name: str, options: RunOptions, validate: bool) -> None:
         context = self._context
@@ -117,10 +129,15 @@ class _Rebases:
                 self._rebase_all([other for other in stack if other != name], rebasing)
 
     def abort(self, name: str) -> None:
-        notes = stopped.abort(self._context, name)
-        fields = {"aborted": True, "checkout": self._checkouts / name, "notes": notes}
-        self._session.add_row(name, fields)
-        self._session.show(f"{name}: the rebase is aborted, and the series is as it was")
+        context, checkout = self._context, self._checkouts / name
+        is_backport = stopped.pending_of(context, name).report.backport_of
+        notes = (backport.abort if is_backport else stopped.abort)(context, name)
+        fields = {"aborted": True, "checkout": checkout if checkout.exists() else None}
+        self._session.add_row(name, {**fields, "notes": notes})
+        if context.workspace.series_file(name).exists():
+            self._session.show(f"{name}: the rebase is aborted, and the series is as it was")
+        else:
+            self._session.show(f"{name}: the backport is aborted, and there is no such series")
         self._session.show_notes(notes)
 
     def _rebase_all(self, names: list[str], rebasing: run.Rebase) -> None:
@@ -130,9 +147,8 @@ class _Rebases:
 
     def _add(self, name: str, report: RebaseReport, rebasing: run.Rebase) -> None:
         self._reports[name] = report
-        fields = {**msgspec.to_builtins(report), "pin": report.pin, "onto": report.onto}
         is_stopped = report.conflicts and not self._check
-        fields["checkout"] = self._checkouts / name if is_stopped else None
+        fields = row_of(report, self._checkouts / name if is_stopped else None)
         if proof := rebasing.proof(name):
             self._proofs[name] = proof
             fields.update(
@@ -143,6 +159,10 @@ class _Rebases:
                 moved=proof.result == "proven" and not self._check,
             )
         self._session.add_row(name, {**fields, "retired": rebasing.has_retired(name)})
+        if rebasing.is_taken_back(name):
+            self._taken_back.append(name)
+            if self._check or name not in self._named:  # else the user came to put it back
+                self._session.add_exit_code(Exit.NEGATIVE)
         for code in rebasing.exit_codes(name, report):
             self._session.add_exit_code(code)
             if report.outcome == "edited" and code == Exit.CONFLICT:
@@ -162,10 +182,18 @@ class _Rebases:
                 session.show(*verdicts.lines(proof.judgements, proof.logs))
             if report.conflicts and not self._check:
                 checkout = short_path(self._checkouts / name)
-                session.show(_HOW_TO_RESOLVE.format(checkout=checkout, name=name))
+                session.show(HOW_TO_RESOLVE.format(checkout=checkout, name=name))
         if undecided := set(self._undecided):
             name = "SERIES" if len(undecided) > 1 else undecided.pop()
             session.show(_HOW_TO_DECIDE.format(name=name))
+        for name, report in reports.items():
+            if report.released_in:
+                session.show(
+                    f"{name} is in the release {report.released_in}: from there on, drop it"
+                )
+        for name in self._taken_back:
+            commit = short(str(reports[name].taken_back_in))
+            session.say(f"TAKEN BACK: upstream undid {name} in {commit}, so keep the patch")
         not_proven = [report for name, report in reports.items() if name not in self._proofs]
         if not self._check and any(map(_has_moved, not_proven)):
             session.say("next: `upstreamer run` proves the series again, on the new pin")
@@ -180,6 +208,11 @@ class _Rebases:
             if name not in self._reports:
                 rows.append((name, "", "", click.style("error", fg="red"), ""))
         return table(rows)
+
+
+def row_of(report: RebaseReport, checkout: Path | None) -> Fields:
+    pins = {"pin": report.pin, "onto": report.onto}
+    return {**msgspec.to_builtins(report), **pins, "checkout": checkout}
 
 
 def _has_moved(report: RebaseReport) -> bool:

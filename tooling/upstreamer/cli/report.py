@@ -50,6 +50,7 @@ def report_command(
         else:
             stale = any(check.changed for check in entry.checks)
             fields = {"standing": entry.standing, "result": entry.result, "stale": stale}
-            session.add_row(entry.name, fields)
+            step = {"next": entry.next_command, "next_reason": entry.next_reason}
+            session.add_row(entry.name, {**fields, **step})
     session.fields.update({kind: paths.get(kind) for kind in given})
     session.show(*(f"{kind}: {short_path(path)}" for kind, path in paths.items()))

@@ -10,6 +10,7 @@ from upstreamer.cli.shared.terminal import bold, printable, short_path, table
 from upstreamer.evidence.current import Standing
 from upstreamer.evidence.rebase_report import short, summary
 from upstreamer.evidence.wording import counted, in_utc
+from upstreamer.report.next_step import NextStep, next_step
 from upstreamer.report.status import SeriesStatus, series_status
 
 
@@ -19,8 +20,8 @@ from upstreamer.report.status import SeriesStatus, series_status
 def status_command(session: Session, names: tuple[str, ...], sync: bool) -> None:
     """Show each series' pin, state, last verdicts and pull request.
 
-    Says which verdicts are stale, and why. The workspace's files alone decide that, and
-    verdicts do not change the exit code.
+    Says which verdicts are stale and why, and gives each series' next step as a command. The
+    workspace's files alone decide that, and verdicts do not change the exit code.
     """
     workspace = session.context.workspace
     if not (chosen := session.context.select(names, every_state=True)):
@@ -32,8 +33,9 @@ def status_command(session: Session, names: tuple[str, ...], sync: bool) -> None
                     _sync(session, name)
             finally:  # what was last recorded is worth seeing, also when the forge does not answer
                 status = series_status(workspace, name)
-                session.add_row(name, _fields(status, workspace.evidence / name))
-                session.show(*_lines(status, workspace.evidence / name))
+                step = next_step(workspace, status)
+                session.add_row(name, _fields(status, step, workspace.evidence / name))
+                session.show(*_lines(status, step, workspace.evidence / name))
 
 
 def _sync(session: Session, name: str) -> None:
@@ -42,14 +44,18 @@ def _sync(session: Session, name: str) -> None:
     sync(session.context, name)
 
 
-def _fields(status: SeriesStatus, evidence: Path) -> Fields:
+def _fields(status: SeriesStatus, step: NextStep, evidence: Path) -> Fields:
     settings, check, pull = status.series.settings, status.check, status.pull
     return {
         "pin": settings.pin,
         "state": settings.state,
         "reason": settings.reason or None,
         "landed_in": settings.landed_in,
+        "released_in": status.released_in,
+        "taken_back_in": check and check.report.taken_back_in,
         "tracks": settings.tracks,
+        "backport_of": status.link and status.link.original,
+        "original": status.link and status.link.state,
         "depends_on": status.series.parent,
         "patches": settings.patches,
         "rebasing": status.rebasing,
@@ -69,6 +75,8 @@ def _fields(status: SeriesStatus, evidence: Path) -> Fields:
         "result": status.result,
         "stale": status.is_stale,
         "validations": [_validation_fields(standing, evidence) for standing in status.standings],
+        "next": step.command,
+        "next_reason": step.why,
     }
 
 
@@ -81,17 +89,22 @@ def _validation_fields(standing: Standing, evidence: Path) -> Fields:
     return {**fields, "stale": bool(standing.changed), "changed": standing.changed}
 
 
-def _lines(status: SeriesStatus, evidence: Path) -> list[str]:
+def _lines(status: SeriesStatus, step: NextStep, evidence: Path) -> list[str]:
     series, settings = status.series, status.series.settings
     result = status.result or ("stale" if status.is_stale else "not validated")
     facts = [
         settings.state + (f" in {short(settings.landed_in)}" if settings.landed_in else ""),
+        settings.released_in and f"released in {settings.released_in}",
         f"{counted(len(settings.patches), 'patch', 'patches')} on {settings.pin.label}",
         settings.tracks and f"tracks {settings.tracks}",
         series.parent and f"stacked on {series.parent}",
     ]
     about = printable(", ".join(filter(None, facts)))
     details = [f"reason: {settings.reason}"] if settings.reason else []
+    if status.link:
+        details.append(status.link.summary)
+    if status.check and (undone := status.check.report.taken_back_in):
+        details.append(f"TAKEN BACK: upstream undid it in {short(undone)}, so keep the patch")
     if status.rebasing:
         details.append("a rebase is waiting for --continue or --abort")
     details += [f"{job.label} is waiting for `collect`" for job in status.jobs]
@@ -108,6 +121,7 @@ def _lines(status: SeriesStatus, evidence: Path) -> list[str]:
         f"{bold(series.name)}: {verdicts.coloured(result, status.headline)} ({about})",
         *(f"  {printable(detail)}" for detail in details),
         *table(rows, indent="  "),
+        f"  next: {bold(step.command or 'nothing')}  # {printable(step.why)}",
     ]
 
 

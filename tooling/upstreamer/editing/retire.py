@@ -16,7 +16,9 @@ def retire(context: Context, name: str, state: State, reason: str | None) -> lis
         refuse_during_rebase(Checkout(workspace.checkouts / name), name)
         keys: dict[str, str | None] = {"state": state}
         if state != series.settings.state:
-            keys.update(reason=None, landed_in=None)  # they were about the old state
+            keys.update(
+                reason=None, landed_in=None, released_in=None
+            )  # they were about the old state
         if reason:
             keys["reason"] = reason
         transaction.commit(context, Rewrite(series, series.patches, keys=keys))

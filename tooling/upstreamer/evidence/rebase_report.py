@@ -54,6 +54,8 @@ class RebaseReport(Struct, frozen=True, kw_only=True):
     lines_left: int | None = None  # of an edited change: how many of its lines are still in place
     lines_total: int | None = None
     tracks: str | None = None  # what a bare rebase follows afterwards, if not the nightly
+    released_in: str | None = None  # the first release that holds a change which has landed
+    backport_of: str | None = None  # the series whose patches `backport` copied
 
 
 class FindingInputs(Struct, frozen=True):
@@ -72,6 +74,7 @@ class RebaseCheck(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     basis: FindingInputs | None = None
     still_failed_on: Pin | None = None  # a state that had taken the change, where a proof failed
+    asked_for: str | None = None  # what --onto named
 
 
 class Stop(Struct, frozen=True):
@@ -108,6 +111,7 @@ def summary(report: RebaseReport) -> str:
     files = [conflict.path for conflict in report.conflicts]
     parts = [
         _landing(report),
+        report.released_in and f"released in {report.released_in}",
         first_few(files, 1),
         report.blocked_by and f"waits for {report.blocked_by}",
         report.dropped and f"{len(report.dropped)} dropped",

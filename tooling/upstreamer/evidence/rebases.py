@@ -32,6 +32,7 @@ def record_check(
     reason: str | None = None,
     basis: FindingInputs | None = None,
     still_failed_on: Pin | None = None,
+    asked_for: str | None = None,
 ) -> None:
     check = RebaseCheck(
         format=FORMAT,
@@ -42,6 +43,7 @@ def record_check(
         reason=reason,
         basis=basis,
         still_failed_on=still_failed_on,
+        asked_for=asked_for,
     )
     _write(check_file(workspace, series), check)
 

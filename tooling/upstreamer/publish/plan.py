@@ -8,7 +8,6 @@ from pathlib import Path
 from upstreamer.base import files
 from upstreamer.base.errors import CheckError, InputError, StaleError, UpstreamerError
 from upstreamer.base.names import as_input_error, check_branch, check_repository
-from upstreamer.describe.conventions import conventions_of
 from upstreamer.describe.describe import Description
 from upstreamer.editing.apply import refuse_unexported
 from upstreamer.git import outgoing
@@ -84,7 +83,7 @@ def checking(
             check_repository(options.fork)
     with context.editing(name) as series:
         if (pin := series.settings.pin).file:
-            base = options.base or conventions_of(context.workspace, series.upstream_name).base
+            base = options.base or target.usual_base(context, series)
             raise _not_on_branch(series, f"the release {pin.label}", base or "HEAD")
         built = trees.build(context, series)
         checkout = Checkout(context.workspace.checkouts / name)
@@ -104,7 +103,7 @@ def plan(context: Context, description: Description, options: PublishOptions) ->
     workspace, series = context.workspace, description.series
     built, forge = trees.build(context, series), open_forge(context, series.upstream_name)
     sender = Sender.at(workspace.root, sign_off=options.waivers.sign_off)
-    base = options.base or description.conventions.base
+    base = options.base or target.usual_base(context, series)
     to = target.find(forge, series, base, options.fork, options.branch)
 
     base_tip = forge.remote(built.repository, forge.upstream).fetch(f"refs/heads/{to.base}")

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from upstreamer.base.errors import CheckError, InputError
 from upstreamer.base.pull_links import PullLink, parse_pull_link
+from upstreamer.describe.conventions import conventions_of
 from upstreamer.publish.forge.interface import Forge, HostedRepository, PullRequest
+from upstreamer.upstream import tracking
+from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_settings
 from upstreamer.workspace.paths import Workspace
 
@@ -15,6 +18,24 @@ class Target:
     branch: str
     base: str
     pull: PullRequest | None
+
+
+def usual_base(context: Context, series: StoredSeries) -> str | None:
+    """The branch to merge into, without --base. None means the upstream's default branch."""
+    tracks = tracking.followed_by(context, series)
+    branches = tracking.branches_of(context, series.upstream, tracks) if tracks else []
+    if len(branches) == 1:
+        return branches[0]
+    # A pull request that is open has its branch, unless the series must first leave a release.
+    has_base = series.settings.pull_request and not series.settings.pin.file
+    if tracks and series.settings.backport_of and not has_base:
+        which = f"may be any of {', '.join(branches)}" if branches else "is not known"
+        raise CheckError(
+            f"{series.name} is a backport to {tracks}, and the branch for that {which}",
+            f"If upstream has one, run `upstreamer rebase {series.name} --onto BRANCH --validate`. "
+            f"To use the fix with none: `upstreamer combine {series.name} --wheel dist`.",
+        )
+    return conventions_of(context.workspace, series.upstream_name).base
 
 
 def find(

@@ -9,7 +9,10 @@ Start with `run`, which takes each series through these steps:
     explain_conflict  the upstream commits behind a conflict, and where the code went
     recheck           runs the validations at the destination: is the fix still needed?
     retiring          whether a series that upstream has taken is retired
+    released          the first release that holds a series which has landed
     finish            stores the rebased series
+
+`backport` takes one series' patches through the same steps, and stores them in another.
 
 On a conflict, `stopped` hands the checkout to the user and later resumes. `replay` drives
 `git rebase` there, and `resolutions` remembers how the user resolved it.

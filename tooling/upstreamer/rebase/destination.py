@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -48,6 +48,9 @@ class Destination:
     memo: Memo
     merger: Merger
     planned: dict[str, StoredSeries] = field(default_factory=dict)  # as a check would leave them
+    # Shared with the destinations that `at` makes, so that pip is asked once.
+    _others: dict[Pin, "Destination"] = field(default_factory=dict)
+    _versions: list[Version] = field(default_factory=list)
 
     @property
     def tree(self) -> str:
@@ -65,9 +68,11 @@ class Destination:
     def shipped(self) -> Shipped | None:
         return Shipped(self.repository.entries(self.commit)) if self.pin.file else None
 
-    @cached_property
+    @property
     def versions(self) -> list[Version]:
-        return releases.versions(str(self.upstream.pypi))
+        if not self._versions:
+            self._versions += releases.versions(str(self.upstream.pypi))
+        return self._versions
 
     def build(self, series: StoredSeries) -> trees.SeriesCommits:
         return self.recall_built(
@@ -86,28 +91,43 @@ class Destination:
         )
         return trees.SeriesCommits(self.repository, pin, base, tuple(commits))
 
+    def at(self, pin: Pin) -> "Destination":
+        """Another state of this upstream, with the same tools."""
+        if pin not in self._others:
+            commit = trees.pin_commit(self.context, self.name, self.upstream, pin)
+            self._others[pin] = replace(self, pin=pin, commit=commit, planned={})
+        return self._others[pin]
+
     def release(self, version: Version) -> str:
         """One of the releases on the way, as a commit."""
+        return self.at(self.release_pin(version)).commit
+
+    def release_pin(self, version: Version) -> Pin:
         project = str(self.upstream.pypi)
-        pin = self.memo.recall(
+        return self.memo.recall(
             ("release", project, str(version)),
             Pin,
             lambda: releases.resolve(self.context.cache, project, str(version)),
         )
-        return trees.pin_commit(self.context, self.name, self.upstream, pin)
+
+    def tagged(self, tag: str) -> str:
+        ref = f"refs/tags/{tag}"
+        return self._fetch(self.refs.get(f"{ref}^{{}}") or self.refs[ref], self.refs)
 
     def origin_of(self, release: Pin) -> str | None:
         """The commit that a release was cut from: the pin's own note, or the version's tag."""
-        url = str(self.context.workspace.git_url(self.upstream))
-        clone = trees.open_clone(self.context, self.name, self.upstream)
         with suppress(InputError, UnavailableError):
             if release.commit:
-                return clone.resolve(url, release.commit)
-            for tag in (f"refs/tags/v{release.version}", f"refs/tags/{release.version}"):
-                if commit := self._refs.get(f"{tag}^{{}}") or self._refs.get(tag):
-                    return clone.resolve(url, commit, self._refs)
+                return self._fetch(release.commit)
+            for tag in (f"v{release.version}", str(release.version)):
+                if f"refs/tags/{tag}" in self.refs:
+                    return self.tagged(tag)
         return None
 
     @cached_property
-    def _refs(self) -> remote.Refs:
+    def refs(self) -> remote.Refs:
         return remote.list_refs(str(self.context.workspace.git_url(self.upstream)))
+
+    def _fetch(self, commit: str, refs: remote.Refs | None = None) -> str:
+        url = str(self.context.workspace.git_url(self.upstream))
+        return trees.open_clone(self.context, self.name, self.upstream).resolve(url, commit, refs)

@@ -12,16 +12,17 @@ from upstreamer.evidence.rebase_report import RebaseReport
 from upstreamer.patches.outline import Outline
 from upstreamer.patches.patch import Patch
 from upstreamer.rebase.explain_conflict import edits_of
-from upstreamer.rebase.plan import Planner
+from upstreamer.rebase.plan import Plan, Planner
 from upstreamer.rebase.recheck import Rechecker
-from upstreamer.upstream import trees
+from upstreamer.upstream import trees, unshipped
 from upstreamer.upstream.side_trees import carry_setup, side_trees
+from upstreamer.workspace.backports import hash_of
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.needs import Needs
 from upstreamer.workspace.rewrite import Rewrite, name_patches
 
-_ACTIVE = {"state": "active", "landed_in": None, "reason": None}
+_ACTIVE = {"state": "active", "landed_in": None, "released_in": None, "reason": None}
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,29 @@ class RebasedPatches:
     tip: str
 
 
+def merged_patches(planner: Planner, plan: Plan) -> RebasedPatches:
+    """Of a plan in which every patch has merged."""
+    series, onto = planner.series, str(plan.onto)
+    patches = [
+        replace(
+            series.patches[planner.names[at]],
+            diff=unshipped.whole_diff(planner.to.repository, old, new, series.context),
+        )
+        for at, old, new in zip(plan.kept, (onto, *plan.trees), plan.trees, strict=False)
+    ]
+    return RebasedPatches(patches, onto, str(plan.tip))
+
+
 def mark_landed(
     context: Context, series: StoredSeries, report: RebaseReport, why: str | None
 ) -> None:
-    if (series.settings.state, series.settings.landed_in) != ("landed", report.landed_in):
-        keys = {"state": "landed", "landed_in": report.landed_in}
-        keys.update({} if series.settings.state == "landed" else {"reason": why})
-        transaction.commit(context, Rewrite(series, series.patches, keys=keys))
+    keys = {"state": "landed", "landed_in": report.landed_in, "released_in": report.released_in}
+    if series.settings.state != "landed":
+        keys["reason"] = why
+    elif report.edited_in:  # if the user retired it by hand, it still rests on their word
+        del keys["landed_in"]
+    if (planned := Rewrite(series, series.patches, keys=keys)).changed_keys:
+        transaction.commit(context, planned)
 
 
 def mark_active(context: Context, series: StoredSeries) -> None:
@@ -50,7 +67,7 @@ def at_destination(
     planner: Planner, parent: str | None, patches: Sequence[Patch] = ()
 ) -> StoredSeries:
     """The series with its new pin and parent, and these patches."""
-    to, series, below = planner.to, planner.series, {}
+    to, series, below = planner.to, planner.stored, {}
     if parent:
         stacked_on = to.planned.get(parent) or load_series(to.context.workspace, parent)
         if stacked_on.settings.pin.identity != to.pin.identity:
@@ -70,7 +87,7 @@ def rebased(
     built = trees.build_on(planner.to.repository, planner.to.commit, new)
     trees.require_same_files(built, result.onto, result.tip)
     setup = _carry_setup(planner, built)
-    return replace(new, setup={**planner.series.setup, **setup}), built, setup
+    return replace(new, setup={**planner.stored.setup, **setup}), built, setup
 
 
 def store(
@@ -80,7 +97,7 @@ def store(
     report: RebaseReport,
     rechecker: Rechecker | None,
 ) -> RebaseReport:
-    old, context = planner.series, planner.to.context
+    old, context = planner.stored, planner.to.context
     new, built, setup = rebased(planner, parent, result)
     if rechecker:
         rechecker.require(planner, new, built)
@@ -98,6 +115,12 @@ def store(
             if report.tracks
             else "`rebase` follows the nightly again"
         )
+    if report.backport_of:
+        subjects = {patch.subject for patch in planner.series.patches.values()}
+        is_plain_copy = all(patch.subject in subjects for patch in new.patches.values())
+        keys["backport_of"] = report.backport_of
+        keys["original_hash"] = hash_of(planner.series.patches.values())
+        keys["copy_hash"] = hash_of(new.patches.values()) if is_plain_copy else None
     moves = new.settings.pin != old.settings.pin
     # A landing that was found says nothing of a state that lacks it. One set by hand is kept.
     if old.settings.state == "landed" and (
@@ -106,7 +129,8 @@ def store(
         keys.update(_ACTIVE)
         notes.append("it is active again")
     planned = Rewrite(old, new.patches, setup, new.settings.pin if moves else None, keys)
-    notes += transaction.commit(context, planned, transaction.CommitsChange(planner.built, built))
+    was = planner.to.build(old) if report.backport_of else planner.built
+    notes += transaction.commit(context, planned, transaction.CommitsChange(was, built))
     return structs.replace(report, notes=tuple(dict.fromkeys(notes)))
 
 

@@ -50,9 +50,13 @@ Landings = dict[int, Landing]  # by the position of each patch
 
 
 class Planner:
-    def __init__(self, to: Destination, series: StoredSeries) -> None:
+    def __init__(
+        self, to: Destination, series: StoredSeries, stored: StoredSeries | None = None
+    ) -> None:
+        """`stored` is the series that gets the result, where a backport makes that another."""
         self.to = to
         self.series, self.built = _buildable(to, series)
+        self.stored = stored or self.series
         self.names = list(series.patches)
         self.source = release_gaps.with_waiting_parts(to, self.series, self.built)
         self._trees = [
@@ -69,10 +73,40 @@ class Planner:
     def timeline(self) -> Timeline:
         return timeline(self.to, self.series.settings.pin, self.built.pin, self._whole)
 
-    def plan(self, onto: str | None, *, reapply: bool = False) -> Plan:
+    @property
+    def sees_all_source(self) -> bool:
+        """Whether the destination ships the files that decide if the series has landed."""
+        return bool(self._whole.files) and not any(map(self._unseen_source, range(len(self.names))))
+
+    @property
+    def has_the_change(self) -> bool:
+        """Whether the destination has it line for line, wherever that came from."""
+        fix = self._whole.deciding_part
+        return fix.is_there(self.to.commit, self.timeline.points(fix.files)[self.to.commit])
+
+    @property
+    def lines_left(self) -> int:
+        """How many of its changed lines the destination has."""
+        return self._left(self._whole.deciding_part)[0]
+
+    @property
+    def was_taken_back(self) -> bool:
+        """Whether upstream took the series, or a patch of it, and undid that."""
+        return (
+            self._as_moved(self._landed(stacked=False, edited_too=False)).taken_back_in is not None
+        )
+
+    def taken(self) -> RebaseReport | None:
+        """The report, if upstream has taken every patch by the destination. This merges nothing."""
+        landed = self._landed(stacked=False, edited_too=True)
+        return self._as_landed(landed) if landed and len(landed) == len(self.names) else None
+
+    def plan(self, onto: str | None, *, reapply: bool = False, keep_idle: bool = False) -> Plan:
         """`onto` is the destination's tree with any parent's patches; None if those conflict.
 
         With `reapply`, a series that upstream took and then edited is merged like any other.
+        With `keep_idle`, a patch that changes nothing there, though it did not land, becomes an
+        empty step and is no error.
         """
         count = len(self.names)
         if onto == self.to.repository.tree_of(self.built.base) and self.built.pin == self.to.commit:
@@ -87,7 +121,7 @@ class Planner:
         if onto is None:
             return Plan(replace(self._report, outcome="conflict"))
         onto = release_gaps.with_lent_files(self.to, onto, self._trees[0], self._unseen)
-        merged, conflict = self._merge(onto, landed)
+        merged, conflict = self._merge(onto, landed, keep_idle=keep_idle)
         if count and len(landed) == count:
             return Plan(self._as_landed(landed))
         report = self._as_moved(landed)
@@ -163,7 +197,7 @@ class Planner:
         return bool(last.files) and any(last.has_added_lines(*point) for point in points.items())
 
     def _merge(
-        self, onto: str, landed: Landings
+        self, onto: str, landed: Landings, *, keep_idle: bool
     ) -> tuple[tuple[str, ...], tuple[int, tuple[str, ...]] | None]:
         """The trees up to the first conflict, and that conflict. Adds to `landed`."""
         steps: list[str] = []
@@ -175,6 +209,8 @@ class Planner:
                 steps.append(onto := merged.tree)
             elif (alone := self._landing(at, at + 1)) and not alone.edited_at:
                 landed[at] = alone
+            elif keep_idle:
+                steps.append(onto)
             else:
                 raise InputError(
                     f"{self.names[at]} changes nothing on {self.to.label}, but not because "
@@ -204,7 +240,7 @@ class Planner:
         last = max(landings, key=lambda part: order.index(part.at))
         report = replace(self._report, outcome="landed", landed_in=self._landed_in(last))
         if edits := [part.edited_at for part in landings if part.edited_at]:
-            counts = [self._left(part) for part in landings]
+            counts = [self._left(part.change) for part in landings]
             report = replace(
                 report,
                 outcome="edited",
@@ -225,9 +261,9 @@ class Planner:
     def _landed_in(self, part: Landing) -> str:
         return self.timeline.landed_in(part.change, part.at)
 
-    def _left(self, part: Landing) -> tuple[int, int]:
-        names = self.timeline.points(part.change.files)[self.to.commit]
-        return part.change.lines_in_place(self.to.commit, names)
+    def _left(self, change: NetChange) -> tuple[int, int]:
+        names = self.timeline.points(change.files)[self.to.commit]
+        return change.lines_in_place(self.to.commit, names)
 
     def _untouched_upstream(self) -> list[str]:
         """The tests and docs of the series that the destination has just as the pin had them."""
@@ -287,7 +323,7 @@ class Planner:
         if part is None or part.edited_at is None:
             return None
         edited_in = self.timeline.describe(part.edited_at).id
-        story = edited_since(self._landed_in(part), edited_in, *self._left(part))
+        story = edited_since(self._landed_in(part), edited_in, *self._left(part.change))
         return f"{self.names[at]} stays in the series, though it {story}"
 
     def _marks(self, kept: list[int], whole: bool) -> list[marks.Mark]:

@@ -11,13 +11,13 @@ from upstreamer.editing import stacked_series
 from upstreamer.editing.apply import refuse_during_rebase, refuse_unexported
 from upstreamer.evidence import rebases
 from upstreamer.evidence.current import basis_of
-from upstreamer.evidence.rebase_report import RebaseReport, summary
+from upstreamer.evidence.rebase_report import RebaseCheck, RebaseReport, short, summary
 from upstreamer.git.checkout import Checkout
-from upstreamer.rebase import finish, retiring, stopped
+from upstreamer.rebase import backport, finish, released, retiring, stopped
 from upstreamer.rebase.destination import Destination, open_destination
 from upstreamer.rebase.plan import Plan, Planner
 from upstreamer.rebase.recheck import Recheck, Rechecker, proofs_of
-from upstreamer.upstream import resolve, tracking, unshipped
+from upstreamer.upstream import resolve, tracking
 from upstreamer.validate.runner import RunOptions
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series, load_settings
@@ -53,6 +53,18 @@ def in_order(context: Context, names: Sequence[str]) -> list[str]:
     return list(filter(is_needed, stacked_series.parents_first(context, names)))
 
 
+def watched(context: Context, names: Sequence[str]) -> list[str]:
+    """The landed series that no release holds yet, of all upstreams or of the named ones."""
+
+    def is_watched(name: str) -> bool:
+        with suppress(InputError):
+            settings = load_settings(context.workspace, name)
+            return settings.state == "landed" and settings.released_in is None
+        return False
+
+    return [name for name in context.select(names, every_state=True) if is_watched(name)]
+
+
 def in_progress(context: Context) -> list[str]:
     names = context.workspace.series_names()
     return [
@@ -76,6 +88,7 @@ class Rebase:
         self._stack = stack
         self._check = check
         self._reapply = reapply
+        self._options = options
         self._rechecker = Rechecker(context, options) if options else None
         self._last_look = Rechecker(context, RunOptions())  # before a retirement without --validate
         self._destinations: dict[tuple[str, str], Destination | UpstreamerError] = {}
@@ -83,6 +96,30 @@ class Rebase:
         self._decisions: dict[str, retiring.Decision] = {}  # on those that upstream has taken
         self._tips: dict[str, str | None] = {}  # the new tree of each series that went through
         self._blockers: dict[str, str] = {}
+        self._lost: set[str] = set()  # landed, and gone with no commit that takes them back
+        self._taken_back: set[str] = set()  # since they were last seen to have landed
+
+    def watch(self, name: str) -> RebaseReport | None:
+        """Rebase a series that is retired, if there is anything to say of it."""
+        context = self._context
+        series = load_series(context.workspace, name)
+        if series.settings.state != "landed":
+            return None
+        if isinstance(self._onto, str) and tracking.followed_by(context, series):
+            return None  # the nightly says nothing of another branch
+        planner = Planner(self._destination(series), series)
+        if planner.taken() or planner.was_taken_back:
+            return self.rebase(name)
+        if _retired_by_hand(series.settings):  # upstream has another fix, which no search can see
+            return None
+        # A nightly that is made from the default branch may not have caught up with it yet.
+        if series.upstream.git and self._revision(series) == resolve.NIGHTLY:
+            planner = Planner(self._destination(series, "git:HEAD"), series)
+            if report := planner.taken():
+                with context.editing(name):
+                    return self._conclude_taken(planner, report)
+        self._lost.add(name)
+        return self.rebase(name)
 
     def rebase(self, name: str) -> RebaseReport:
         if self._check:  # it changes no series, so it need not wait for any
@@ -97,10 +134,13 @@ class Rebase:
             checkout = Checkout(self._context.workspace.checkouts / name)
             refuse_during_rebase(checkout, name)
             planner = Planner(self._destination(series), series)
-            refuse_unexported(checkout, name, planner.built, "and rebase then")
             plan, parent = self._plan(planner)
+            if series.settings.state != "landed" or not plan.report.landed_in:
+                refuse_unexported(checkout, name, planner.built, "and rebase then")
             if plan.report.landed_in:
                 return self._conclude_taken(planner, plan.report)
+            if series.settings.state == "landed" and plan.report.taken_back_in:
+                finish.mark_active(self._context, series)  # also if the merge stops
             self._tips.pop(name, None)  # until it is stored
             if plan.onto:
                 checkout.require_room(planner.to.repository, plan.onto, *plan.trees)
@@ -111,15 +151,22 @@ class Rebase:
 
     def resume(self, name: str) -> RebaseReport:
         with self._context.editing(name) as series:
-            planner = Planner(self._destination(series), series)
-            report = stopped.InCheckout(planner, self._rechecker).resume(
-                stopped.pending_of(self._context, name)
-            )
-            self._note_stored(planner, report)
+            to, pending = self._destination(series), stopped.pending_of(self._context, name)
+            if original := pending.report.backport_of:
+                source = load_series(self._context.workspace, original)
+                planner = backport.planner_for(to, source, series)
+            else:
+                planner = Planner(to, series)
+            report = stopped.InCheckout(planner, self._rechecker).resume(pending)
+            self._note_stored(planner, report, by_hand=True)
         return report
 
     def proof(self, name: str) -> Recheck | None:
         return (self._rechecker or self._last_look).proofs.get(name)
+
+    def is_taken_back(self, name: str) -> bool:
+        """Whether it was known to have landed, and this command found that undone."""
+        return name in self._taken_back
 
     def has_retired(self, name: str) -> bool:
         return not self._check and self._drops_out(name)
@@ -140,7 +187,7 @@ class Rebase:
             return None
         if plan.report.outcome == "conflict":
             return self._rechecker.unmerged(planner)
-        new, built, _ = finish.rebased(planner, parent, _result(planner, plan))
+        new, built, _ = finish.rebased(planner, parent, finish.merged_patches(planner, plan))
         planner.to.planned[new.name] = new
         return self._rechecker.merged(planner, new, built)
 
@@ -158,17 +205,38 @@ class Rebase:
         )
         self._decisions[series.name] = decision
         report = structs.replace(report, notes=(*report.notes, *decision.notes))
+        if decision.retires:
+            report = self._with_release(planner, report, earlier)
         self._record(series, report, proof)
         if self._check:
             return report
-        if decision.retires and report.outcome == "landed":
+        if decision.retires and (report.outcome == "landed" or was_retired):
             finish.mark_landed(context, series, report, None)
-        elif decision.retires and proof and not was_retired:
+        elif decision.retires and proof:
             finish.mark_landed(context, series, report, f"{summary(report)}; {proof.reason}")
         elif not decision.retires and was_retired and series.settings.landed_in:
             finish.mark_active(context, series)
             report = structs.replace(report, notes=(*report.notes, "it is active again"))
         return report
+
+    def _with_release(
+        self, planner: Planner, report: RebaseReport, earlier: RebaseCheck | None
+    ) -> RebaseReport:
+        series, options = planner.series, self._options
+        if known := series.settings.released_in or (earlier and earlier.report.released_in):
+            return structs.replace(report, released_in=known)
+
+        def is_fixed(release: Planner) -> bool:
+            if options is None:
+                return False
+            return Rechecker(self._context, options).unmerged(release).finding == "not-needed"
+
+        try:
+            release = released.first_release(planner.to, series, report, is_fixed)
+        except UpstreamerError as error:  # the landing is worth reporting even so
+            note = f"whether a release holds it is not known: {error.message}"
+            return structs.replace(report, notes=(*report.notes, note))
+        return structs.replace(report, released_in=release)
 
     def _record(self, series: StoredSeries, report: RebaseReport, proof: Recheck | None) -> None:
         """For `status`. A finding stays until there is a new one, or another destination."""
@@ -183,12 +251,13 @@ class Rebase:
             basis = basis_of(workspace, series, proof.files)
         if series.name in self._decisions:
             failed_on = self._decisions[series.name].still_failed_on
-        rebases.record_check(workspace, series, report, finding, reason, basis, failed_on)
+        asked = self._onto if isinstance(self._onto, str) else None
+        rebases.record_check(workspace, series, report, finding, reason, basis, failed_on, asked)
 
-    def _destination(self, series: StoredSeries) -> Destination:
+    def _destination(self, series: StoredSeries, revision: str | None = None) -> Destination:
         """Resolved once, so that all series that follow one line go to the same state."""
         context, name = self._context, series.upstream_name
-        revision = self._revision(series)
+        revision = revision or self._revision(series)
         if (name, revision) not in self._destinations:
             try:
                 opened = open_destination(context, name, self._resolve(series, revision))
@@ -243,6 +312,13 @@ class Rebase:
         plan = planner.plan(onto, reapply=self._reapply and not is_retired)
         moves = plan.onto is not None and not self._check
         report = structs.replace(plan.report, tracks=self._tracks(planner, parent, moves=moves))
+        if name in self._lost:
+            report = _as_lost(report, planner.series)
+        earlier = report.taken_back_in and rebases.last_check(
+            self._context.workspace, planner.series
+        )
+        if report.taken_back_in and (is_retired or (earlier and earlier.report.landed_in)):
+            self._taken_back.add(name)
         if parent and onto is None and not report.landed_in:
             blocker = self._blockers[name] = self._blockers.get(parent, parent)
             report = structs.replace(report, blocked_by=blocker)
@@ -258,32 +334,29 @@ class Rebase:
             report = stopped.InCheckout(planner, self._rechecker).begin(plan, parent)
         else:
             try:
-                report = finish.store(
-                    planner, parent, _result(planner, plan), report, self._rechecker
-                )
+                patches = finish.merged_patches(planner, plan)
+                report = finish.store(planner, parent, patches, report, self._rechecker)
             except NotProvenError as error:
                 report = structs.replace(report, notes=(*report.notes, error.message))
-        self._note_stored(planner, report)
+                self._record(planner.series, plan.report, self.proof(planner.series.name))
+        self._note_stored(planner, report, by_hand=plan.report.outcome == "conflict")
         return report
 
-    def _note_stored(self, planner: Planner, report: RebaseReport) -> None:
+    def _note_stored(self, planner: Planner, report: RebaseReport, *, by_hand: bool) -> None:
         proof = self.proof(planner.series.name)
         if report.outcome != "conflict" and (proof is None or proof.result == "proven"):
             stored = load_series(self._context.workspace, planner.series.name)
             self._tips[stored.name] = planner.to.repository.tree_of(planner.to.build(stored).tip)
+            if not report.backport_of:
+                backport.keep_links(self._context, planner.series, stored, by_hand=by_hand)
 
 
-def _result(planner: Planner, plan: Plan) -> finish.RebasedPatches:
-    """Of a plan in which every patch has merged."""
-    series, onto = planner.series, str(plan.onto)
-    patches = [
-        replace(
-            series.patches[planner.names[at]],
-            diff=unshipped.whole_diff(planner.to.repository, old, new, series.context),
-        )
-        for at, old, new in zip(plan.kept, (onto, *plan.trees), plan.trees, strict=False)
-    ]
-    return finish.RebasedPatches(patches, onto, str(plan.tip))
+def _as_lost(report: RebaseReport, series: StoredSeries) -> RebaseReport:
+    note = (
+        f"it had landed in {short(str(series.settings.landed_in))}, but {report.onto.label} lacks "
+        "it: upstream rewrote its history, or took it only on another branch"
+    )
+    return structs.replace(report, taken_back_in=report.onto.revision, notes=(*report.notes, note))
 
 
 def _retired_by_hand(settings: Series) -> bool:

@@ -15,6 +15,7 @@ from upstreamer.evidence.store import EvidenceStore
 from upstreamer.evidence.transfer.listing import changed_since, verdict_of
 from upstreamer.redaction.redactor import Redactor, redactor_for
 from upstreamer.report import junit, pages, parts
+from upstreamer.report.next_step import next_step
 from upstreamer.report.scrub import excerpt, scrubbed
 from upstreamer.report.status import SeriesStatus, series_status
 from upstreamer.report.view import Overview, PastRun, SeriesView
@@ -83,7 +84,13 @@ def _entry_or_error(
         error = explained(raised)
     redactor = redactor_for(context)
     said = redactor.printed("\n".join(filter(None, [error.message, error.hint])))
-    return scrubbed(SeriesView(name, error=excerpt(said, _PROSE_LIMIT)), redactor), error
+    entry = SeriesView(
+        name,
+        error=excerpt(said, _PROSE_LIMIT),
+        next_command=f"upstreamer status {name}",
+        next_reason="first mend what the error names",
+    )
+    return scrubbed(entry, redactor), error
 
 
 def _entry(context: Context, name: str, room: int) -> SeriesView:
@@ -106,12 +113,14 @@ def _entry(context: Context, name: str, room: int) -> SeriesView:
         for standing in status.standings
     )
     landed = settings.landed_in and f"in {short(settings.landed_in)}"
+    released = settings.released_in and f"released in {settings.released_in}"
+    step = next_step(context.workspace, status)
     entry = SeriesView(
         name=name,
         title=title,
         prose=excerpt(prose, _PROSE_LIMIT),
         state=settings.state,
-        reason="; ".join(filter(None, [landed, settings.reason])),
+        reason="; ".join(filter(None, [landed, released, settings.reason])),
         pin=settings.pin.label,
         parent=series.parent,
         links=(*settings.issues, *settings.related),
@@ -124,6 +133,9 @@ def _entry(context: Context, name: str, room: int) -> SeriesView:
         patches=parts.patches(series, room // 2),
         history=_history(context, series, runs[-_MOST_RUNS:], redactor),
         runs=len(runs),
+        backport=status.link.summary if status.link else "",
+        next_command=step.command,
+        next_reason=step.why,
     )
     return scrubbed(entry, redactor)
 

@@ -19,6 +19,8 @@ def render(overview: Overview) -> str:
         suite = SubElement(root, "testsuite", name=entry.name)
         suite.set("timestamp", f"{overview.made:%Y-%m-%dT%H:%M:%S}")
         _fill(suite, entry)
+        step = f"next: {entry.next_command or 'nothing'}  # {entry.next_reason}"
+        SubElement(suite, "system-out").text = step  # few viewers show a suite's properties
         _count(suite)
     _count(root)
     ElementTree.indent(root)
@@ -31,6 +33,7 @@ def _fill(suite: Element, entry: SeriesView) -> None:
     pull = entry.pull and f"{entry.pull.url}: {entry.pull.summary}"
     in_full = entry.headline if entry.headline != entry.word else None
     named = {"result": entry.word, "headline": in_full, "pin": entry.pin, "pull_request": pull}
+    named |= {"next": entry.next_command, "backport": entry.backport}
     for name, value in named.items():
         if value:
             SubElement(properties, "property", name=name, value=value)
@@ -42,7 +45,7 @@ def _fill(suite: Element, entry: SeriesView) -> None:
     # Or guards alone would make a suite of nothing but passes.
     if entry.result == "unproven":
         _case(suite, "(series)", "skipped", "unproven", "no proof has run")
-    if entry.nightly and entry.state == "active":
+    if entry.nightly and entry.is_carried:
         _nightly(suite, entry.nightly)
 
 

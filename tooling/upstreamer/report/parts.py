@@ -137,6 +137,7 @@ def nightly(
         finding=checked.finding,
         reason=checked.reason and redactor.printed(checked.reason),
         setbacks=setbacks,
+        is_taken_back=report.taken_back_in is not None,
     )
 
 

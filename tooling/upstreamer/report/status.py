@@ -19,9 +19,11 @@ from upstreamer.evidence.current import (
 from upstreamer.evidence.jobs import JobStore, PendingJob
 from upstreamer.evidence.published import SyncedPull
 from upstreamer.evidence.rebase_report import RebaseCheck
+from upstreamer.evidence.revisions import Revision
 from upstreamer.evidence.run import Run
 from upstreamer.evidence.store import EvidenceStore
 from upstreamer.evidence.verdicts import Result, Verdict
+from upstreamer.workspace.backports import BackportLink, link_of
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.paths import Workspace
 
@@ -37,6 +39,17 @@ class SeriesStatus:
     rebasing: bool
     pull: SyncedPull | None  # as `publish` or `status --sync` last saw it
     jobs: list[PendingJob]  # on a cluster, and not collected yet
+    link: BackportLink | None
+    is_ahead_of_pull: bool  # its pin or patches are not those that were published last
+
+    @property
+    def is_taken_back(self) -> bool:
+        return bool(self.check and self.check.report.taken_back_in)
+
+    @property
+    def released_in(self) -> str | None:
+        checked = self.check.report.released_in if self.check else None
+        return self.series.settings.released_in or checked
 
     @property
     def result(self) -> Result | None:
@@ -61,6 +74,7 @@ def series_status(workspace: Workspace, name: str) -> SeriesStatus:
     if check and bad:
         listed = ", ".join(f"{judged.validation.name} is {judged.verdict}" for judged in bad)
         check = structs.replace(check, reason=f"{check.reason}; but {listed}")
+    record = published.read(workspace, name)
     return SeriesStatus(
         series=series,
         runs=runs,
@@ -69,13 +83,19 @@ def series_status(workspace: Workspace, name: str) -> SeriesStatus:
         check=check,
         setbacks=tuple(judged.verdict for judged in bad),
         rebasing=(checkout / STOPPED_REBASE).exists(),
-        pull=_pull(workspace, series),
+        pull=_pull(series, record.pull),
         jobs=JobStore(workspace).pending(name),
+        link=link_of(workspace, series),
+        is_ahead_of_pull=any(_differs(series, sent) for sent in record.revisions[-1:]),
     )
 
 
-def _pull(workspace: Workspace, series: StoredSeries) -> SyncedPull | None:
+def _differs(series: StoredSeries, sent: Revision) -> bool:
+    patches, below = series.patches.values(), series.below.values()
+    return sent != Revision.of(series.settings.pin.label, patches, below, sent.verdicts)
+
+
+def _pull(series: StoredSeries, seen: SyncedPull | None) -> SyncedPull | None:
     """None once series.toml names another, as after a `git pull`."""
-    seen = published.read(workspace, series.name).pull
     named = parse_pull_link(series.settings.pull_request)
     return None if seen and named and named.number != seen.number else seen

@@ -11,7 +11,9 @@ from upstreamer.report.collectives import Picture
 from upstreamer.report.plots import Plot
 
 # What most needs a maintainer comes first.
-Standing = Literal["error", "failed", "stale", "not validated", "unproven", "proven", "retired"]
+Standing = Literal[
+    "error", "taken back", "failed", "stale", "not validated", "unproven", "proven", "retired"
+]
 Tone = Literal["good", "bad", "warn", "info", "plain"]
 _TONES: dict[Tone, tuple[str, ...]] = {
     "good": ("proven", "fixed", "holds", "clean"),
@@ -79,12 +81,13 @@ class RebaseView:
     finding: str | None
     reason: str | None
     setbacks: tuple[Verdict, ...] = ()
+    is_taken_back: bool = False
 
     @property
     def tone(self) -> Tone:
         """Patches that apply cleanly may still have stopped working."""
         broken = self.finding == "no-longer-fixes" or set(self.setbacks) & _BROKEN
-        if broken or self.outcome == "conflict":
+        if broken or self.is_taken_back or self.outcome == "conflict":
             return "bad"
         if self.outcome == "edited":  # like a conflict, it waits for a decision
             return "info" if self.finding == "not-needed" else "bad"
@@ -149,11 +152,16 @@ class SeriesView:
     patches: tuple[PatchText, ...] = ()
     history: tuple[PastRun, ...] = ()  # the latest runs, newest first
     runs: int = 0
+    backport: str = ""  # of which series, and whether that has changed
+    next_command: str | None = None  # None once nothing is left to do
+    next_reason: str = ""
 
     @property
     def standing(self) -> Standing:
         if self.error:
             return "error"
+        if self.state == "landed" and self.nightly and self.nightly.is_taken_back:
+            return "taken back"
         if self.state != "active":
             return "retired"
         if self.result:
@@ -176,6 +184,11 @@ class SeriesView:
         return list(dict.fromkeys(word for check in self.checks for word in check.caveats))
 
     @property
+    def is_carried(self) -> bool:
+        """Whether upstream lacks it, so that what happens to it on the nightly matters."""
+        return self.state == "active" or self.standing == "taken back"
+
+    @property
     def urgency(self) -> tuple[int, bool, str]:
         calm = self.nightly is None or self.nightly.tone == "good"
         return get_args(Standing).index(self.standing), calm, self.name
@@ -194,6 +207,6 @@ class Overview:
 
     @property
     def in_trouble(self) -> int:
-        """The active series that conflict with the nightly, or no longer work there."""
-        active = (entry for entry in self.entries if entry.state == "active")
-        return sum(entry.nightly.tone == "bad" for entry in active if entry.nightly)
+        """The series that conflict with the nightly, no longer work there, or were taken back."""
+        carried = (entry for entry in self.entries if entry.is_carried)
+        return sum(entry.nightly.tone == "bad" for entry in carried if entry.nightly)

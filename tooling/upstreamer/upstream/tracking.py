@@ -19,6 +19,7 @@ from upstreamer.workspace.load import StoredSeries, load_settings
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Upstream
 
+_RELEASE_WORDS = r"(?:(?:releases?|rel|stable|maint)[/_-])?[vr]?"
 _RELEASE_TAG = re.compile(r"(.*?\d+\.\d+)(\.\d.*)?")
 
 
@@ -40,12 +41,39 @@ def line_of(context: Context, series: StoredSeries, revision: str, pin: Pin) -> 
     if pin.identity == series.settings.pin.identity and (pin.file or pin.commit == revision):
         return current
     if pin.file:
-        version = Version(str(pin.version))
-        return None if version.is_devrelease else f"{version.major}.{version.minor}.*"
+        return _release_line(pin)
     try:
         return _git_line(context, series.upstream_name, series.upstream, revision, pin, current)
     except UnavailableError:  # a commit that is in the cache can be used offline
         return current
+
+
+def line_of_copy(context: Context, original: StoredSeries, revision: str, pin: Pin) -> str | None:
+    """What a backport tracks. Only one that is sent to the nightly or its branch follows that."""
+    upstream = original.upstream
+    if revision == resolve.NIGHTLY or "*" in revision:
+        return None if revision == resolve.NIGHTLY else revision
+    if pin.file:
+        return _release_line(pin)
+    refs = remote.list_refs(str(context.workspace.git_url(upstream)))
+    _, bare = resolve.split_source(upstream, revision)
+    if not _branch_named(bare, refs) and (line := _tag_line(upstream, bare, refs)):
+        return line
+    line = _git_line(context, original.upstream_name, upstream, revision, pin, None)
+    return line if line or bare == "HEAD" or _branch_named(bare, refs) else pin.identity
+
+
+def branches_of(context: Context, upstream: Upstream, tracks: str) -> list[str]:
+    """The branch that is tracked, or those named for the release line, such as `release/1.2`."""
+    if (url := context.workspace.git_url(upstream)) is None:
+        return []
+    refs = remote.list_refs(url)
+    if branch := _branch_named(resolve.split_source(upstream, tracks)[1], refs):
+        return [branch]
+    if not (line := re.search(r"\d+\.\d+(?=\.\*)", tracks)):
+        return []
+    form = re.compile(rf"refs/heads/({_RELEASE_WORDS}{re.escape(line[0])}(\.[0x])?(-stable)?)")
+    return sorted(match[1] for match in map(form.fullmatch, refs) if match)
 
 
 def first_line(context: Context, upstream: Upstream, revision: str) -> str | None:
@@ -79,13 +107,23 @@ def _git_line(
         return current
     if contains_pin(f"git:{main or 'HEAD'}"):
         return None
-    tag = bare.removeprefix("refs/").removeprefix("tags/")
-    if f"refs/tags/{tag}" in refs and (release := _RELEASE_TAG.fullmatch(tag)):
-        return _spelled(upstream, f"{release[1]}.*")
+    if line := _tag_line(upstream, bare, refs):
+        return line
     tips = [ref for ref in refs if ref.startswith("refs/heads/") and refs[ref] == pin.identity]
     if len(tips) == 1:
         return _branch_line(upstream, tips[0].removeprefix("refs/heads/"), main)
     return pin.identity  # nothing says what comes after this commit, so the series stays on it
+
+
+def _release_line(pin: Pin) -> str | None:
+    version = Version(str(pin.version))
+    return None if version.is_devrelease else f"{version.major}.{version.minor}.*"
+
+
+def _tag_line(upstream: Upstream, revision: str, refs: remote.Refs) -> str | None:
+    tag = revision.removeprefix("refs/").removeprefix("tags/")
+    release = _RELEASE_TAG.fullmatch(tag) if f"refs/tags/{tag}" in refs else None
+    return _spelled(upstream, f"{release[1]}.*") if release else None
 
 
 def _branch_named(revision: str, refs: remote.Refs) -> str | None:

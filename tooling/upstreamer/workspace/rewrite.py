@@ -109,7 +109,7 @@ def store(workspace: Workspace, rewrite: Rewrite) -> None:
 
     def switch(document: Any) -> None:
         if rewrite.pin:
-            _set_pin(document, rewrite.pin)
+            set_pin(document, rewrite.pin)
         tomlfile.assign(document, rewrite.keys)
         _relist(document, series, rewrite.patches)
         if rewrite.more_related:
@@ -164,7 +164,7 @@ def _edit(workspace: Workspace, name: str, change: Callable[[Any], None]) -> Non
     tomlfile.edit(path, workspace.label(path), change)
 
 
-def _set_pin(document: Any, pin: Pin) -> None:
+def set_pin(document: Any, pin: Pin) -> None:
     values = structs.asdict(pin)
     # Added before any is removed, so that the pin keeps its place in the file.
     for wanted in (True, False):

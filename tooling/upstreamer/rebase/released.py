@@ -1,0 +1,123 @@
+"""Find the first release that holds a change which has landed.
+
+Releases are cut from branches, or are wheels with no history, so the commit that took the change
+says nothing. Each release's own files are read, newest first, back to one that lacks the change.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import Literal
+
+from packaging.version import Version
+
+from upstreamer.base.names import COMMIT_ID
+from upstreamer.evidence.rebase_report import RebaseReport
+from upstreamer.git import archives, remote
+from upstreamer.rebase.destination import Destination
+from upstreamer.rebase.plan import Planner
+from upstreamer.upstream import releases
+from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.pin import Pin
+
+_RELEASE_TAG = re.compile(r"(?!.*(?:nightly|snapshot|dev))(\D*?)v?(\d+(?:\.\d+)+(?:\.post\d+)?)")
+_LINE = re.compile(r"\d+\.\d+|\d+(?=\.\*)")
+_FIRST_REAL_DATE = 1_609_459_200  # 2021; reproducible builds give their files an earlier, fixed one
+_DAY = 86_400  # an archive's dates have no time zone
+
+
+@dataclass(frozen=True)
+class _Release:
+    name: str  # a version, or a tag
+    planner: Planner
+    has: Literal["whole", "edited", "nothing"]  # of the change
+
+
+def first_release(
+    to: Destination,
+    series: StoredSeries,
+    report: RebaseReport,
+    is_fixed: Callable[[Planner], bool] | None,
+) -> str | None:
+    """`report` says what `to` has of the series.
+
+    Upstream may edit a change before any release has it. Text cannot say whether that version
+    still fixes the bug, so such a release is named only if `is_fixed` finds so by the proofs.
+    """
+    for newest_first in _release_lists(to, series, report):
+        since = list(takewhile(lambda release: release.has != "nothing", newest_first))[::-1]
+        if whole := [release for release in since if release.has == "whole"]:
+            return whole[0].name
+        for release in since:
+            if is_fixed and is_fixed(release.planner):
+                return release.name
+    return None
+
+
+def _release_lists(
+    to: Destination, series: StoredSeries, report: RebaseReport
+) -> Iterator[Iterable[_Release]]:
+    """The index's releases, if they ship the patched files; or else the tags, by their prefix."""
+    if to.upstream.pypi:
+        versions = [version for version in reversed(to.versions) if _counts(version, report.tracks)]
+        if not versions:
+            return
+        if Planner(to.at(to.release_pin(versions[0])), series).sees_all_source:
+            yield (_on_index(to, series, report, version) for version in versions)
+            return
+    if to.upstream.git is None:
+        return
+    by_prefix: defaultdict[str, dict[Version, str]] = defaultdict(dict)
+    for tag in remote.tags(to.refs):
+        match = _RELEASE_TAG.fullmatch(tag)
+        is_nightly = fnmatchcase(tag, to.upstream.nightly_rule.tags or "") and match and match[1]
+        if match and not is_nightly and _counts(version := Version(match[2]), report.tracks):
+            by_prefix[match[1]][version] = tag
+    for _, tags in sorted(by_prefix.items()):
+        newest_first = [tags[version] for version in sorted(tags, reverse=True)]
+        yield (_in_git(to, series, tag, to.tagged(tag)) for tag in newest_first)
+
+
+def _counts(version: Version, tracks: str | None) -> bool:
+    """A series that tracks `release/1.2` or `1.2.*` waits for a final release of that line."""
+    line = _LINE.search(tracks) if tracks and not COMMIT_ID.fullmatch(tracks) else None
+    numbers = Version(line[0]).release if line else ()
+    return not version.is_prerelease and (*version.release, 0)[: len(numbers)] == numbers
+
+
+def _in_git(to: Destination, series: StoredSeries, name: str, commit: str) -> _Release:
+    planner = Planner(to.at(Pin(commit=commit)), series)
+    if (taken := planner.taken()) is None:
+        return _Release(name, planner, "nothing")
+    return _Release(name, planner, "edited" if taken.edited_in else "whole")
+
+
+def _on_index(
+    to: Destination, series: StoredSeries, report: RebaseReport, version: Version
+) -> _Release:
+    """A release from before the bug can look fixed too, so it must also be newer than the pin."""
+    name, pin = str(version), to.release_pin(version)
+    planner = Planner(to.at(pin), series)
+    if _is_older(planner):
+        return _Release(name, planner, "nothing")
+    if taken := planner.taken():
+        return _Release(name, planner, "edited" if taken.edited_in else "whole")
+    # Among releases alone, a change that restores older code cannot be seen to land.
+    if planner.has_the_change:
+        origin = to.origin_of(pin) if to.upstream.git else None
+        has_landed = origin and _in_git(to, series, name, origin).has == "whole"
+        return _Release(name, planner, "whole" if has_landed else "nothing")
+    has_what_is_left = report.lines_left and planner.lines_left >= report.lines_left
+    return _Release(name, planner, "edited" if has_what_is_left else "nothing")
+
+
+def _is_older(planner: Planner) -> bool:
+    to, pin = planner.to, planner.series.settings.pin
+    if pin.file:
+        return Version(str(to.pin.version)) <= Version(str(pin.version))
+    packed = archives.packed_at(releases.fetch(to.context.cache, to.pin))
+    pinned = int(to.repository.git("log", "-1", "--format=%ct", planner.built.pin).text)
+    return _FIRST_REAL_DATE < packed < pinned - _DAY
