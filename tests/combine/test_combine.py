@@ -108,6 +108,28 @@ def test_a_stacked_series_brings_its_parent_unless_the_base_has_that(one, up, mi
     assert on_main == ({"fix": "landed", "child": "clean"}, wanted)
 
 
+def test_a_series_that_builds_on_a_landed_fix_goes_on_top_of_it(one, up, mine):
+    old = git(up.path, "rev-parse", "main")
+    up.commit(lib(second="fixed(value)"))
+    one.ok("rebase", "toy/fix")
+    add_series(one, "after", lib(second="more(fixed(value))"))
+    add_series(one, "above", {"NEWS": "more\n"}, start=("--depends-on", "toy/after"))
+    found, merged = combined(one, mine, "toy", "--onto", old)
+    assert (set(found.values()), merged) == ({"clean"}, text(second="more(fixed(value))"))
+    assert git(mine, "show", "team:NEWS") == "more"
+
+
+def test_a_backport_that_holds_its_parents_patches_replaces_the_parent(one, up, mine):
+    git(up.path, "branch", "stable")
+    up.commit({"README": "main\n"})
+    add_series(one, "child", lib(second="more(fixed(value))"), start=("--depends-on", "toy/fix"))
+    one.ok("rebase", "toy")
+    one.ok("backport", "toy/child", "--onto", "stable", "--as", "toy/old")
+    found = {"fix": "left-out", "child": "left-out", "old": "clean"}
+    wanted = text(second="more(fixed(value))")
+    assert combined(one, mine, "toy", "--onto", "stable") == (found, wanted)
+
+
 def test_the_same_change_in_two_series_is_applied_once(one, mine):
     add_series(one, "twin", lib(second="fixed(value)"))
     assert combined(one, mine, "toy")[1] == text(second="fixed(value)")
@@ -148,6 +170,15 @@ def test_a_conflict_names_the_two_series_and_the_lines_and_changes_nothing(two, 
     assert own[0] in two.text(*args).out
     assert (two.stored(), snapshot(mine)) == before
     assert not (tmp_path / "dist").exists()
+
+    assert 'depends_on = "toy/fix"' in outcome.error["hint"]
+    two.set("toy/rival", depends_on="toy/fix")
+    assert two.run("rebase", "toy/rival").code == 3
+    checkout = two.checkout.with_name("rival")
+    write(checkout, lib(second="rival(fixed(value))"))
+    git(checkout, "add", "-A")
+    two.ok("rebase", "toy/rival", "--continue")
+    assert combined(two, mine, "toy")[1] == text(first="also(value)", second="rival(fixed(value))")
 
 
 def test_a_conflict_with_the_base_says_so_until_a_rebase_has_resolved_it(two, up, mine):

@@ -131,7 +131,7 @@ def test_fixes_from_git_go_into_a_release_wheel_unless_they_need_a_build(empty, 
         "toy/_op.so",
     }
     assert held["toy/old.py"] == "OLD = 2\n"
-    assert "tests/test_lib.py" in outcome.json["notes"][0]
+    assert "does not ship tests/test_lib.py" in outcome.row["notes"][0]
     for name, path in (("native", "src/toy/op.cpp"), ("needs", "setup.py")):
         add_series(empty, name, {"src/toy/old.py": "OLD = 3\n", path: "changed\n"})
         said = empty.fails(2, "combine", f"toy/{name}", "--onto", "1.0", "--wheel", "refused")

@@ -167,7 +167,10 @@ def _explain_stop(session: Session, combination: Combination) -> None:
                 for clash in part.clashes
             ]
             other = _opponents(part)[0]
-            ways.append(f"Redo {name} on top of {other}, as a series that `depends_on` it.")
+            ways.append(
+                f'Stack one on the other: add depends_on = "{other}" to the series.toml of {name}, '
+                f"and run `upstreamer rebase {name} {onto}`."
+            )
         elif report and report.conflicts:
             paths = ", ".join(conflict.path for conflict in report.conflicts)
             causes.append(f"{name} conflicts with the base, {to.label}, in {paths}")
@@ -226,7 +229,7 @@ def _deliver(
 ) -> None:
     """The wheel is made first and written last, so that a refusal of either leaves neither."""
     to, notes = combination.to, session.fields["notes"]
-    wheel = make_wheel(to, combination.included, commit) if folder else None
+    wheel = make_wheel(combination, commit) if folder else None
     session.show("", f"commit: {commit}")
     if target:
         target.set_to(to.repository, commit)

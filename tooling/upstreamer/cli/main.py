@@ -46,6 +46,7 @@ COMMANDS = {
     "run": "The main job: apply, validate, describe.",
     "collect": "Store and judge the results of jobs sent with --on.",
     "rebase": "Move the pin, and retire what upstream has taken.",
+    "backport": "Make a linked copy of a series on another branch or release.",
     "combine": "Put several series on one base, as a wheel or a branch.",
     "retire": "Take a series out of the active set. Its files stay.",
     "bisect": "Find the upstream change, or the torch, that ended or began the failure.",

@@ -7,24 +7,31 @@ import shlex
 import stat
 import sys
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from upstreamer.base import files
 from upstreamer.base.errors import InputError, UnavailableError
 from upstreamer.base.wording import first_few
+from upstreamer.combine.run import Combination
 from upstreamer.git import archives
 from upstreamer.git.repository import FILE, LINK, SUBMODULE, Changes
 from upstreamer.patches.file_kinds import affects_library, is_auxiliary, is_code
 from upstreamer.rebase.destination import Destination
-from upstreamer.upstream import pip, releases
+from upstreamer.upstream import pip, releases, unshipped
+from upstreamer.upstream.whole_trees import build_repository, whole_tree
+from upstreamer.validate.native_parts import in_repository
+from upstreamer.workspace.load import StoredSeries
 
 BUILD_TIME = 315532800  # the start of 1980, which is the earliest time that a zip file can hold
 _BUILD_SETTINGS = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|CMakeLists\.txt|meson\.build|Cargo\.toml)$"
     r"|requirements[^/]*\.txt$|(^|/)requirements/|\.(in|cmake|proto|pxd)$"
 )
+_SUBMODULE = re.compile(rb"(?m)^[-+]Subproject commit [0-9a-f]+$")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_BUILD_FROM_GIT = "Build from git: give --onto the release's tag or commit, such as git:v1.2.0."
 _COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 
 
@@ -41,24 +48,35 @@ class Contents:
     left_out: list[str]  # the changed files that the wheel does not hold
 
 
-def contents_of(to: Destination, commit: str, unshipped: Sequence[str]) -> Contents:
-    """`unshipped` are the files that the patches change and the base, a release, lacks."""
-    _refuse_build_inputs(to, unshipped)
+def contents_of(combination: Combination, commit: str) -> Contents:
+    to = combination.to
+    tips = (fitted.commits.tip for fitted in combination.included if fitted.commits)
+    lacking = [
+        file for tip in tips for file in unshipped.carried(to.repository, to.commit, tip).files
+    ]
+    submodules = [file.new_path for file in lacking if _SUBMODULE.search(file.text())]
+    _refuse(
+        to, [*submodules, *(file.new_path for file in lacking if _is_build_input(file.new_path))]
+    )
     changes = to.repository.changes(to.commit, commit)
-    is_wheel = str(to.pin.file).endswith(".whl")
-    made = _patched_release(to, changes) if is_wheel else _built(to, commit, changes)
-    return Contents(made.file_name, made.files, sorted({*made.left_out, *unshipped}))
+    if str(to.pin.file).endswith(".whl"):
+        return _patched_release(to, changes)
+    series = next(part.fitted.moved for part in combination.parts if part.fitted)
+    return _built(to, series, commit, changes)
 
 
-def _refuse_build_inputs(to: Destination, paths: Iterable[str]) -> None:
+def _refuse(to: Destination, build_inputs: Iterable[str]) -> None:
     """A wheel would silently lack the effect of a change to these files."""
-    inputs = [path for path in paths if _is_native_source(path) or _BUILD_SETTINGS.search(path)]
-    if inputs := sorted(filter(affects_library, inputs)):
+    if paths := sorted(set(filter(affects_library, build_inputs))):
         raise InputError(
-            f"the patches change {first_few(inputs)}, which only a build reads, and "
+            f"the patches change {first_few(paths)}, which only a build reads, and "
             f"{to.pin.file} cannot be built again with that change",
-            "Build from git: give --onto the release's tag or commit, such as git:v1.2.0.",
+            _BUILD_FROM_GIT,
         )
+
+
+def _is_build_input(path: str) -> bool:
+    return _is_native_source(path) or _BUILD_SETTINGS.search(path) is not None
 
 
 def _is_native_source(path: str) -> bool:
@@ -74,14 +92,17 @@ def _patched_release(to: Destination, changes: Changes) -> Contents:
     left_out = [path for path in changes if path not in names]
     # With nothing compiled in the wheel, its sources are compiled where they are used.
     is_compiled = any(map(_COMPILED.search, held))
-    _refuse_build_inputs(
-        to, [*left_out, *filter(_is_native_source, changes if is_compiled else ())]
-    )
+    compiled = filter(_is_native_source, changes if is_compiled else ())
+    _refuse(to, [*compiled, *filter(_is_build_input, left_out)])
     for path in changes.keys() & names.keys():
         if (new := changes[path][1]) is None:
             del held[names[path]]
-        elif new.mode in (LINK, SUBMODULE):
-            raise InputError(f"the patches make {path} a link, which a wheel cannot hold")
+        elif new.mode in (LINK, SUBMODULE) or repository.content(new).startswith(_LFS_POINTER):
+            raise InputError(
+                f"the patches make {path} a link, a submodule or a Git LFS pointer, which cannot "
+                f"be added to {archive.name}",
+                _BUILD_FROM_GIT,
+            )
         else:
             held[names[path]] = File(repository.content(new), new.mode != FILE)
     return Contents(archive.name, held, left_out)
@@ -115,16 +136,19 @@ def _names_of_new_files(to: Destination, changes: Changes, names: dict[str, str]
     return {path: homes[top(path)] + posixpath.relpath(path, root) for path in shipped}
 
 
-def _built(to: Destination, commit: str, changes: Changes) -> Contents:
+def _built(to: Destination, series: StoredSeries, commit: str, changes: Changes) -> Contents:
+    """`series` is any that has the base as its pin."""
+    tree = whole_tree(to.context, series, to.repository.tree_of(commit))
     to.context.say(f"building the wheel with the build backend of {to.label}")
     with files.scratch(to.context.cache.scratch) as folder:
         source, output = folder / "source", folder / "wheel"
-        to.repository.unpack(commit, source)
+        to.repository.unpack(tree, source)
         for path in changes:  # so that a file that was generated from one of these is made again
             if (source / path).is_file() and not (source / path).is_symlink():
                 (source / path).touch()
         options = ("--no-deps", "--no-cache-dir", "--ignore-requires-python", "--wheel-dir", output)
-        done = pip.pip("wheel", *options, source, env=_build_environment(folder))
+        with in_repository(build_repository(to.context, series), source, tree):
+            done = pip.pip("wheel", *options, source, env=_build_environment(folder))
         if done.code != 0:
             said = "\n".join(pip.output(done).strip().splitlines()[-25:])
             raise UnavailableError(f"cannot build a wheel of {to.label} with the patches:\n{said}")
@@ -139,7 +163,7 @@ def _built(to: Destination, commit: str, changes: Changes) -> Contents:
     left_out = [
         path
         for path, (_, new) in changes.items()
-        if new and not _is_native_source(path) and not _BUILD_SETTINGS.search(path)
+        if new and not _is_build_input(path)
         if not any(f"/{path}".endswith(f"/{name}") for name in held)
     ]
     return Contents(wheel.name, held, left_out)

@@ -43,8 +43,7 @@ class Experiments:
         self, to: Destination, included: Sequence[Fitted], fitted: Fitted, options: RunOptions
     ) -> None:
         self._to, self._included, self._fitted, self._options = to, included, fitted, options
-        settings = structs.replace(fitted.series.settings, pin=to.pin)
-        self._series = fitted.moved or replace(fitted.series, settings=settings)
+        self._series = fitted.moved
         self._built = fitted.commits or replace(fitted.at_pin, pin=to.commit)
         own = {below.name for below in fitted.stack}
         self._others = [other for other in included if other.name not in own]

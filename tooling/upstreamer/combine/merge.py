@@ -52,7 +52,7 @@ def merge(to: Destination, included: Sequence[Fitted]) -> Merged:
     """Each series comes after its parent. The same patches always give the same commit."""
     merged, repository = Merged(to.commit), to.repository
     for fitted in included:
-        if not (fitted.moved and fitted.commits) or _is_stopped(fitted, merged):
+        if not fitted.commits or _is_stopped(fitted, merged):
             continue
         tip, old = merged.commit, shipped_part(to, fitted.commits.base)
         patches = fitted.moved.patches.items()

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from upstreamer.base.errors import UpstreamerError
 from upstreamer.combine import merge
+from upstreamer.combine.arrange import arrange
 from upstreamer.combine.choose import choose_series, default_base
-from upstreamer.combine.fit import Fitted, Fitter
+from upstreamer.combine.fit import Fitted
 from upstreamer.rebase.destination import Destination, open_destination
 from upstreamer.upstream import resolve
 from upstreamer.workspace.context import Context
@@ -73,17 +74,13 @@ def combining(context: Context, names: Sequence[str], onto: str | None) -> Itera
         else:
             pin = resolve.destination(context, first.upstream_name, first.upstream, onto)
         with open_destination(context, first.upstream_name, pin) as to:
-            fitter = Fitter(to, onto or pin.revision, chosen)
-            parts = {name: _fit(fitter, series) for name, series in chosen.items()}
-            _leave_out_copied_parents(parts)
-            yield _merged(to, parts)
+            arranged = arrange(to, onto or pin.revision, chosen)
+            yield _merged(to, [_part(chosen[name], fitted) for name, fitted in arranged.items()])
 
 
-def _fit(fitter: Fitter, series: StoredSeries) -> Part:
-    try:
-        fitted = fitter.best_copy(series.name)
-    except UpstreamerError as error:
-        return Part(series, error=error)
+def _part(series: StoredSeries, fitted: Fitted | UpstreamerError) -> Part:
+    if isinstance(fitted, UpstreamerError):
+        return Part(series, error=fitted)
     if fitted.name != series.name:
         return Part(series, instead=fitted.name)
     part = Part(series, fitted, blocked_by=fitted.report.blocked_by)
@@ -94,27 +91,9 @@ def _fit(fitter: Fitter, series: StoredSeries) -> Part:
     return part
 
 
-def _leave_out_copied_parents(parts: dict[str, Part]) -> None:
-    """A backport of a stacked series may hold the parents' patches too, and then replaces them."""
-    for part in list(parts.values()):
-        parent, copy = part.series.parent, parts.get(part.instead or "")
-        while parent and copy and copy.is_included:
-            below = parts[parts[parent].instead or parent]
-            is_needed = any(
-                below.fitted in one.fitted.stack[:-1] for one in parts.values() if one.fitted
-            )
-            if below is not copy and not is_needed and _subjects(below) <= _subjects(copy):
-                parts[below.series.name] = Part(below.series, instead=copy.series.name)
-            parent = parts[parent].series.parent
-
-
-def _subjects(part: Part) -> set[str]:
-    return {patch.subject for patch in part.series.patches.values()}
-
-
-def _merged(to: Destination, by_name: dict[str, Part]) -> Combination:
-    parts = list(by_name.values())
-    # A series may be stacked on a copy of its parent, which can come later among the parts.
+def _merged(to: Destination, parts: list[Part]) -> Combination:
+    by_name = {part.series.name: part for part in parts}
+    # A series may be stacked on one that comes later among the parts, such as its parent's copy.
     stacks = (part.fitted.stack for part in parts if part.fitted and part.fitted.commits)
     included = list({one.name: one for stack in stacks for one in stack}.values())
     merged = merge.merge(to, included)

@@ -20,8 +20,8 @@ from upstreamer.base.names import FORMAT
 from upstreamer.base.wording import first_few
 from upstreamer.combine.contents import BUILD_TIME, File, contents_of
 from upstreamer.combine.fit import Fitted
+from upstreamer.combine.run import Combination
 from upstreamer.rebase.destination import Destination
-from upstreamer.upstream import unshipped
 
 LISTING = "upstreamer.json"  # in the wheel's .dist-info folder
 _SIGNATURES = ("RECORD.jws", "RECORD.p7s")  # of the release's RECORD, which no longer holds
@@ -35,14 +35,9 @@ class Wheel:
     notes: list[str]
 
 
-def make_wheel(to: Destination, included: Sequence[Fitted], commit: str) -> Wheel:
-    waiting = [
-        path
-        for fitted in included
-        if fitted.commits
-        for path in unshipped.carried(to.repository, to.commit, fitted.commits.tip).paths
-    ]
-    contents = contents_of(to, commit, sorted(set(waiting)))
+def make_wheel(combination: Combination, commit: str) -> Wheel:
+    to, included = combination.to, combination.included
+    contents = contents_of(combination, commit)
     listing = _listing(to, included, commit)
     project, _, tags = contents.file_name.split("-", 2)
     base = parse_wheel_filename(contents.file_name)[1]
@@ -89,7 +84,6 @@ def _listing(to: Destination, included: Sequence[Fitted], commit: str) -> bytes:
             ],
         }
         for fitted in included
-        if fitted.moved
     ]
     # Only some pins of a release say which commit it was cut from, and that changes no file.
     pin = msgspec.structs.replace(to.pin, commit=None) if to.pin.file else to.pin
