@@ -149,9 +149,9 @@ BODIES = {
 def test_a_message_keeps_whatever_looks_like_the_rest_of_a_mail(upstream, body, command):
     inner = upstream.patch(({"README": "debug\n"}, "Inner")).read_text().strip()
     body = body.format(patch=inner.replace("-- \n", "--\n"))
-    upstream.fix(f"[FSDP][1/2] Fix\n\n{body}")
+    upstream.fix(f"[FSDP][core] Fix\n\n{body}")
     (draft,) = read_drafts(git_bytes(upstream, *command.split(), "work"), [])
-    assert (draft.subject, draft.body) == ("[FSDP][1/2] Fix", body)
+    assert (draft.subject, draft.body) == ("[FSDP][core] Fix", body)
     assert [file.new_path for file in draft.change.files] == ["b/toy/__init__.py"]
 
 

@@ -68,6 +68,7 @@ def storable(patches: list[Patch]) -> tuple[list[Patch], list[str]]:
             )
     empty = [patch.subject for patch in patches if not patch.diff.files]
     notes = [f"left out {subject!r}, which changes nothing" for subject in empty]
+    notes += filter(None, (patch.unsquashed for patch in patches))
     return [patch for patch in patches if patch.diff.files], notes
 
 

@@ -106,7 +106,7 @@ def _read_bare_diff(data: bytes) -> Draft:
     paragraphs = filter(str.strip, (more, below if description else "", "\n".join(trailers)))
     return Draft(
         change,
-        mails.without_tag(title.strip()),
+        mails.without_mail_tags(title.strip()),
         "\n\n".join(paragraph.strip("\n") for paragraph in paragraphs),
         parse_author(" ".join(authors[0].split())) if authors else None,
         parse_date(str(fields["Date"] or fields["Last-Update"] or "")),
@@ -233,6 +233,9 @@ def _read_mail(mail: Mail, notes: list[str], is_last: bool, expects_diffstat: bo
             notes.append(f"took a mail inside {mail.subject!r} for a part of its message")
     if holds_diff(message):
         note = "a diff in the message stays there, and is not applied"
+        change = replace(change, notes=(*change.notes, note))
+    if re.search(rb"(?m)^---$", message):
+        note = "the text below `---` stays in the message; if it is only for reviewers, remove it"
         change = replace(change, notes=(*change.notes, note))
     author, body = mail.author_and_body(message, text.charset)
     return [Draft(change, mail.subject, body, author, mail.date, number=mail.number)]

@@ -24,6 +24,9 @@ _SEPARATOR = re.compile(
 _CUT_SEPARATOR = re.compile(
     rb"\n\n(?:F|Fr|Fro|From|From [0-9a-f]*|From [0-9a-f]{40}.*(?:\n(?:F|Fr|Fro|From|From:)?)?)\Z"
 )
+_MAIL_TAGS = re.compile(
+    r"^(?:\[[^]]*\]\s*)*\[[^]]*?(?:\bPATCH(?:v?\d+)?\b|(?<![\w/.])\d+/\d+(?![\w/]))[^]]*\]\s*", re.I
+)
 _NUMBER = re.compile(r"(?:\[[^]]*\]\s*)*?\[[^]]*\b(?:PATCH|RFC)[^]]*?\b(\d{1,6})/(\d{1,6})\]")
 
 
@@ -49,7 +52,7 @@ class Mail:
 
     @property
     def subject(self) -> str:
-        return without_tag(self._decoded("Subject"))
+        return without_mail_tags(self._decoded("Subject"))
 
     @property
     def number(self) -> tuple[int, int] | None:
@@ -99,8 +102,9 @@ def parse_headers(head: bytes) -> Message:
     return HeaderParser(policy=policy.compat32).parsestr(decode(head))
 
 
-def without_tag(subject: str) -> str:
-    return re.sub(r"^\[[^]]*\bPATCH\b[^]]*\]\s*", "", subject)
+def without_mail_tags(subject: str) -> str:
+    """Drops the leading tags through the last that holds PATCH or n/m. One like [core] stays."""
+    return _MAIL_TAGS.sub("", subject)
 
 
 def parse_author(text: str) -> tuple[str, str]:

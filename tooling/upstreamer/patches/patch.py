@@ -8,7 +8,7 @@ from email.utils import format_datetime
 
 from upstreamer.base.names import FORMAT
 from upstreamer.patches.diff import GIT_START, Diff, parse_diff, without_prefixes
-from upstreamer.patches.mail import Mail, split_mails, without_tag
+from upstreamer.patches.mail import Mail, split_mails
 from upstreamer.patches.mail_body import UNTERMINATED, check_trailer, split_git_mail
 
 FORMAT_HEADER = "X-Upstreamer-Format"
@@ -16,6 +16,10 @@ _MESSAGE_HEADER = "X-Upstreamer-Message"
 _NOT_IN_A_HEADER = r"[\x00-\x08\n-\x1f\x85\u2028\u2029]"
 # Message lines that `git am` would take for the end of the message get one more '>' when stored.
 _AMBIGUOUS = r">*(?:From |---|diff -|Index: )"
+# No diff program ends two lines of a file's header with a space.
+_PADDED_HEADER = re.compile(
+    rb"^(?:diff --git|---) .* \r?\n(?:index|new|old|deleted|similarity|\+\+\+) .* \r?$", re.M
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,16 @@ class Patch:
         if self.verbatim is not None:
             return self.verbatim
         return f"{self.subject}\n\n{self.body}\n" if self.body else f"{self.subject}\n"
+
+    @property
+    def unsquashed(self) -> str | None:
+        """What to tell the user, if this commit was made to be squashed into another."""
+        if not self.subject.startswith(("fixup! ", "squash! ", "amend! ")):
+            return None
+        return (
+            f"{self.subject!r} is yet to be squashed: run `git rebase -i --autosquash pin` in "
+            "the series' checkout, and export"
+        )
 
     @property
     def git_date(self) -> str:
@@ -89,6 +103,10 @@ def refuse_other_files(data: bytes) -> None:
         raise ValueError("this is a compressed file, not a patch: unpack it first")
     if b"\0" in data[:4]:
         raise ValueError("this is a binary file, not a patch")
+    if _PADDED_HEADER.search(data):  # the added spaces cannot be told from a file's own
+        raise ValueError(
+            "its lines have gained trailing spaces, as when copied from a terminal: get the file"
+        )
 
 
 def without_added_returns(data: bytes) -> bytes:
@@ -113,7 +131,8 @@ def read_stored(mail: Mail) -> Patch:
     sender = re.fullmatch(r"(.*?)\s*<([^<>]*)>", mail.literal("From"))
     if not sender or not sender[1]:
         raise ValueError(f"the author must be 'Name <address>', not {mail.literal('From')!r}")
-    subject = without_tag(mail.literal("Subject"))
+    # Only our own tag: any after it are the commit's.
+    subject = re.sub(r"^\[[^]]*\bPATCH\b[^]]*\]\s*", "", mail.literal("Subject"))
     patch = checked(Patch(sender[1], sender[2], mail.date, subject, body, diff))
     return _with_verbatim(patch, mail.headers[_MESSAGE_HEADER])
 

@@ -89,6 +89,10 @@ def _evidence(description: Description, waivers: Waivers) -> Iterator[_Finding]:
             yield "state", "warning", detail
     if not settings.patches:
         yield "patches", "failed", "the series has no patch"
+    series = description.series
+    for patch in (*series.below.values(), *series.patches.values()):
+        if patch.unsquashed:
+            yield "patches", "failed", patch.unsquashed
 
 
 def _upstream_rules(
