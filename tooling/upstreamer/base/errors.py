@@ -42,6 +42,10 @@ class UsageError(InputError):
     kind = "usage"
 
 
+class UnknownRevisionError(InputError):
+    """The remote answered, and has no such branch, tag or commit."""
+
+
 class UnknownSeriesError(InputError):
     """Some of a command's arguments name no series. `errors` has the error for each of them."""
 

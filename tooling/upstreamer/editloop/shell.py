@@ -69,6 +69,7 @@ def _variables(ready: ReadySide, environment: Path) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, [*side.import_path, env.get("PYTHONPATH")])),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PWD": side.tree,
+        **variables.git_confined_to(side.tree),
         "UPSTREAMER_SIDE": side.name,
     }
 

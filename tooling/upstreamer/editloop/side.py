@@ -22,6 +22,7 @@ from upstreamer.patches import file_kinds
 from upstreamer.upstream import trees
 from upstreamer.upstream.side_trees import side_trees
 from upstreamer.upstream.trees import SeriesCommits
+from upstreamer.upstream.whole_trees import build_repository
 from upstreamer.validate import native_parts
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.job import OneSide, PreparedJob, prepare
@@ -170,7 +171,7 @@ def made_ready(
         files.scratch(context.cache.scratch) as folder,
     ):
         with repository.batch():
-            tree_ids = _trees(choice, validation)
+            tree_ids = recorder.whole_trees(_trees(choice, validation))
             python = recorder.environment(tree_ids["after"], tree_ids["before"]).python
             touched = repository.changed_paths(working.base, working.tip)
             wishes = Interactive(
@@ -241,7 +242,7 @@ def _update(
     python: Interpreter,
 ) -> None:
     """Bring the copy up to date. A build runs in it, so it is as incremental as the upstream's."""
-    upstream, built = choice.series.upstream, choice.working
+    upstream, built, tree = choice.series.upstream, choice.working, prepared.trees[choice.side]
     command, recipe = validation.build_command(upstream), list[object]()
     patched: set[str] = set()
     if overlays := validation.overlays(upstream):
@@ -250,7 +251,7 @@ def _update(
         )
         recipe = [sorted(patched), upstream.import_path, prepared.job.packages]
     elif command:
-        recipe = [command, sorted(validation.env.items())]
+        recipe = [built.pin, command, sorted(validation.env.items())]
     if recipe:
         recipe += [python.prefix, python.version, sorted(python.installed.items())]
 
@@ -259,6 +260,8 @@ def _update(
             native_parts.overlay(prepared, upstream.import_path, python, patched)
         elif command and not overlays:
             context.say(f"building: {as_shell(command)}")
-            native_parts.run_build(command, kept.root, python, validation.env)
+            history = build_repository(context, choice.series)
+            with native_parts.in_repository(history, kept.root, tree):
+                native_parts.run_build(command, kept.root, python, validation.env)
 
-    kept.update(prepared.trees[choice.side], files.short_hash(*recipe), complete)
+    kept.update(tree, files.short_hash(*recipe), complete)

@@ -3,14 +3,15 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from upstreamer.base import files, locks
+from upstreamer.base.errors import UnavailableError
 from upstreamer.base.locks import Say
 from upstreamer.base.names import COMMIT_ID
-from upstreamer.git import health, remote
+from upstreamer.git import health, lfs, remote
 from upstreamer.git.archives import Member
 from upstreamer.git.remote import Refs
 from upstreamer.git.repository import COMMITTER, Repository
@@ -66,6 +67,45 @@ class Clone:
                 stream.seek(0)
                 repository.git("fast-import", "--quiet", stdin=stream)
                 return repository.git("rev-parse", ref).text
+
+    def find_submodule(self, commit: str) -> str | None:
+        """The tree that `add_submodule` was given for that commit of a submodule."""
+        holder = self.repository.find_commit(f"refs/fetched/submodules/{commit}")
+        return holder and self.repository.tree_of(holder)
+
+    def add_submodule(self, commit: str, source: Repository, tree: str) -> None:
+        holder = source.commit_as_tool(tree, None, "A submodule's files")
+        wanted = f"+{holder}:refs/fetched/submodules/{commit}"
+        with self._fetching() as repository:
+            repository.git("fetch", "--quiet", "--no-tags", "--", source.path, wanted)
+
+    def lfs_files(self, url: str, tree: str, pointers: Mapping[str, str]) -> dict[str, str]:
+        """The blob of each Git LFS file by its SHA-256. Those of `pointers` are fetched once."""
+        blobs = lfs.fetched(self.repository)
+        if wanted := {path: name for path, name in pointers.items() if name not in blobs}:
+            self._say(f"fetching the Git LFS files of {without_credentials(url)}")
+            with self._fetching() as repository:
+                lfs.fetch(repository, url, tree, wanted)
+        return lfs.fetched(self.repository)
+
+    def tags_up_to(self, url: str, commit: str) -> Refs:
+        """The tags of a commit and its ancestors. They are asked for once for each commit."""
+        asked = f"refs/fetched/tags-of/{commit}"
+        if self.repository.find_commit(asked) is None:
+            try:
+                with self._fetching() as repository:
+                    remote.fetch_tags(repository, url, commit)
+                    repository.git("update-ref", asked, commit)
+            except UnavailableError as error:  # most builds need none
+                self._say(f"note: the build may lack upstream's tags: {error.message}")
+        listing = ("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={commit}")
+        rows = self.repository.git(*listing, "refs/tags").text.splitlines()
+        return dict(row.split() for row in rows)
+
+    @contextmanager
+    def _fetching(self) -> Iterator[Repository]:
+        with locks.exclusive(self._lock, "the clone", self._say), self._writable("sha1") as clone:
+            yield clone
 
     @contextmanager
     def _writable(self, object_format: str) -> Iterator[Repository]:

@@ -12,22 +12,9 @@ from typing import IO, BinaryIO, cast
 from upstreamer.base import process
 from upstreamer.base.errors import UnavailableError
 from upstreamer.base.process import Finished
+from upstreamer.harness.shared.variables import GIT_LOCATION
 
 OLDEST_GIT = (2, 34)
-# Set when upstreamer runs from a git hook or alias; they would point git at another repository.
-LOCATION = {
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_DIR",
-    "GIT_GRAFT_FILE",
-    "GIT_INDEX_FILE",
-    "GIT_NAMESPACE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_PREFIX",
-    "GIT_QUARANTINE_PATH",
-    "GIT_SHALLOW_FILE",
-    "GIT_WORK_TREE",
-}
 _ALWAYS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
@@ -88,7 +75,9 @@ def _started(
     ours = {**({} if as_user else _SEALED_ENV), **(env or {})}
     inherited = (name for name in os.environ if name.startswith("GIT_") and name not in ours)
     unwanted = [
-        name for name in inherited if name in LOCATION or not (as_user or name == "GIT_EXEC_PATH")
+        name
+        for name in inherited
+        if name in GIT_LOCATION or not (as_user or name == "GIT_EXEC_PATH")
     ]
     # GitPython can add to the environment but not take from it.
     command = ["env", *(f"--unset={name}" for name in unwanted)] if unwanted else []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from upstreamer.base.errors import InputError, UnavailableError, suggest
+from upstreamer.base.errors import UnavailableError, UnknownRevisionError, suggest
 from upstreamer.base.names import COMMIT_ID
 from upstreamer.base.process import Finished
 from upstreamer.git.command import git
@@ -56,11 +56,19 @@ def fetch(repository: Repository, url: str, refs: Refs, revision: str) -> str:
     commit = repository.find_commit(f"{_ASKED_FOR}{suffix}" if ref else revision)
     if commit is None or not (ref or is_whole(repository, commit)):
         names = (re.sub(r"^refs/(heads|tags)/|\^\{\}$", "", full_name) for full_name in refs)
-        raise InputError(
+        raise UnknownRevisionError(
             f"{without_credentials(url)} has no branch, tag or commit {revision!r}",
             suggest(revision, {name for name in names if "refs/" not in name}, "It has"),
         )
     return commit
+
+
+def fetch_tags(repository: Repository, url: str, commit: str) -> None:
+    """Only those of `commit` and its ancestors, which need no more history."""
+    refs, history = list_refs(url), set(repository.git("rev-list", commit).text.split())
+    names = (f"refs/tags/{tag}" for tag in tags(refs))
+    if wanted := [name for name in names if refs.get(f"{name}^{{}}", refs[name]) in history]:
+        _fetch_refs(repository, url, *(f"+{name}:{name}" for name in wanted))
 
 
 def is_whole(repository: Repository, commit: str) -> bool:

@@ -7,6 +7,7 @@ Wherever a method takes a `tree`, a commit or any other revision will do. Object
 import hashlib
 import os
 import posixpath
+import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -66,6 +67,16 @@ class Repository:
         (path / "info").mkdir(exist_ok=True)
         (path / "info" / "attributes").write_text(ATTRIBUTES)
         return cls(path)
+
+    def lend(self, path: Path, head: str) -> "Repository":
+        """A new repository at `path` that reads this one's objects, and has no refs but HEAD."""
+        path.mkdir(exist_ok=True)
+        lent = Repository.create(path, self.object_format)
+        (path / "objects/info/alternates").write_bytes(os.fsencode(self.path / "objects"))
+        (path / "HEAD").write_text(f"{head}\n")
+        if self.is_shallow:
+            shutil.copy(self.path / "shallow", path)
+        return lent
 
     def git(
         self,
@@ -249,6 +260,11 @@ class Repository:
         head = [f"tree {self.tree_of(tree)}", *([f"parent {parent}"] if parent else [])]
         head += [f"author {TOOL_IDENT}", f"committer {TOOL_IDENT}"]
         return self._write("commit", "\n".join([*head, "", subject, ""]).encode())
+
+    def with_tree(self, commit: str, tree: str) -> str:
+        """A copy of a commit that holds another tree."""
+        below_tree = self._read(commit)[1].partition(b"\n")[2]
+        return self._write("commit", f"tree {self.tree_of(tree)}\n".encode() + below_tree)
 
     # The objects' own formats, as gitformat-loose describes them
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 from upstreamer.base import files, process
 from upstreamer.git.checkout import Checkout
-from upstreamer.git.command import LOCATION
+from upstreamer.harness.shared.variables import GIT_LOCATION
 from upstreamer.upstream import trees
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.conventions import Conventions
@@ -95,7 +95,7 @@ def _run_at(context: Context, built: trees.SeriesCommits, commit: str, command: 
     with files.scratch(context.cache.scratch) as folder:
         checkout = Checkout(folder / "tree")
         checkout.create(built.repository, built.pin, built.base, commit)
-        env = {key: value for key, value in os.environ.items() if key not in LOCATION}
+        env = {key: value for key, value in os.environ.items() if key not in GIT_LOCATION}
         env["UPSTREAMER_BASE"] = built.base
         done = process.run(process.guarded(["/bin/sh", "-c", command]), env=env, cwd=checkout.path)
         changed = checkout.git("diff", "--name-only", commit).text.splitlines()

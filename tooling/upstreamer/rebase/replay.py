@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from upstreamer.base.errors import UnexportedError
 from upstreamer.git.checkout import BRANCH, Checkout
-from upstreamer.git.repository import AS_COMMITTER
+from upstreamer.git.repository import AS_COMMITTER, SUBMODULE
 
 MARKER = re.compile(rb"^(<{7}|>{7}) ", re.M)
 
@@ -51,6 +51,15 @@ class Replay:
             stages.setdefault(path, []).append(stage)
         return stages
 
+    def unmerged_submodules(self) -> dict[str, str]:
+        """Upstream's commit for each, or the patch's where upstream has removed it."""
+        commits: dict[str, str] = {}
+        for path, stages in self.unmerged().items():
+            for mode, commit, number in map(str.split, stages):
+                if mode == SUBMODULE and number != "1":
+                    commits.setdefault(path, commit)
+        return commits
+
     def unstaged(self) -> list[str]:
         return [path for state, path in self.checkout.status() if state[1] not in " !"]
 
@@ -67,6 +76,9 @@ class Replay:
         """All files as they are now, except ignored ones. The user's index is not touched."""
         with tempfile.TemporaryDirectory(prefix="upstreamer-") as folder:
             env = {"GIT_INDEX_FILE": shutil.copy2(self.repository.path / "index", folder)}
+            # Git cannot add a submodule that is not checked out, so one in conflict is upstream's.
+            for path, commit in self.unmerged_submodules().items():
+                self.checkout.git("update-index", "--cacheinfo", SUBMODULE, commit, path, env=env)
             self.checkout.git("add", "--all", env=env, as_user=True)
             return self.checkout.git("write-tree", env=env).text
 

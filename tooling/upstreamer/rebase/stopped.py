@@ -12,6 +12,7 @@ from upstreamer.editing.export import storable
 from upstreamer.evidence import rebases
 from upstreamer.evidence.rebase_report import RebaseReport, Stop, StoppedRebase
 from upstreamer.git.checkout import BRANCH, Checkout
+from upstreamer.git.repository import SUBMODULE
 from upstreamer.patches.patch import Patch
 from upstreamer.rebase import finish
 from upstreamer.rebase.plan import Plan, Planner
@@ -47,7 +48,7 @@ class InCheckout:
         workspace = self._to.context.workspace
         self._checkout = Checkout(workspace.checkouts / self._series.name)
         self._replay = Replay(self._checkout)
-        self._resolutions = Resolutions(self._replay, rebases.resolutions(workspace, self._to.name))
+        self._resolutions = Resolutions(self._replay, self._to.context, self._series)
         self._again = f"Run `upstreamer rebase {self._series.name} --abort`, and rebase again."
 
     def begin(self, plan: Plan, parent: str | None) -> RebaseReport:
@@ -160,10 +161,11 @@ class InCheckout:
     def _require_resolved(self) -> None:
         where = self._checkout.path
         if unmerged := list(self._replay.unmerged()):
-            raise ConflictError(
-                f"still in conflict in {where}: {', '.join(unmerged)}",
-                "Resolve them, mark them with `git add` or `git rm`, and continue again.",
-            )
+            hint = "Resolve them, mark them with `git add` or `git rm`, and continue again."
+            for path in self._replay.unmerged_submodules():
+                choose = f"git update-index --cacheinfo {SUBMODULE},COMMIT,{path}"
+                hint += f" Choose the submodule's commit with `{choose}`."
+            raise ConflictError(f"still in conflict in {where}: {', '.join(unmerged)}", hint)
         work = self._replay.unstaged() if self._replay.in_progress else self._checkout.uncommitted()
         if work:
             raise UnexportedError(

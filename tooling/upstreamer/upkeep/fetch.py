@@ -1,5 +1,6 @@
 """Fill the cache with what a series' validations need, so that a copy of it serves offline."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,9 +8,10 @@ from msgspec import structs
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from upstreamer.base.errors import NoEnvironmentError
+from upstreamer.base.errors import ConflictError, NoEnvironmentError
 from upstreamer.upstream import trees
 from upstreamer.upstream.side_trees import side_trees
+from upstreamer.upstream.whole_trees import build_repository, whole_tree
 from upstreamer.validate.environments import interpreters, layers, torch_choice, wheels
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.environments.wanted import Source, Wanted, wanted_for
@@ -36,6 +38,11 @@ def fetch(context: Context, name: str, python: str | None, *, torch: bool) -> Fe
         fetched: set[Path] = set()
         notes = []
         for validation in series.settings.validation:
+            with suppress(ConflictError):  # `validate` says which setup patch does not fit
+                for tree in side_trees(series, built, validation):
+                    whole_tree(context, series, tree)
+            if validation.build_command(series.upstream):
+                build_repository(context, series)
             needs = series.settings.needs(validation)
             chosen = interpreters.choose(python, needs, context.say)
             if needs.environment == "as-is":

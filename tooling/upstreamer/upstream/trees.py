@@ -1,11 +1,18 @@
 """From a series' files to commits and trees, in the upstream's cached clone, and back."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from upstreamer.base import files
-from upstreamer.base.errors import ConflictError, InputError, UnavailableError
-from upstreamer.git import archives
+from upstreamer.base.errors import (
+    ConflictError,
+    InputError,
+    UnavailableError,
+    UnknownRevisionError,
+)
+from upstreamer.git import archives, remote
 from upstreamer.git.clone import Clone
 from upstreamer.git.repository import Repository
 from upstreamer.patches.patch import Patch
@@ -14,6 +21,8 @@ from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Upstream
+
+_PINS_TRIED = 100
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class SeriesCommits:
 
 def open_clone(context: Context, name: str, upstream: Upstream) -> Clone:
     path = context.cache.clone(name, context.workspace.git_url(upstream), upstream.git)
+    return checked_clone(context, path, name)
+
+
+def checked_clone(context: Context, path: Path, name: str) -> Clone:
     clone = Clone(path, context.cache.lock_file(path.name), context.say)
     if path not in context.cache.checked_clones:
         if damaged := clone.mend():
@@ -64,8 +77,42 @@ def pin_commit(context: Context, name: str, upstream: Upstream, pin: Pin) -> str
 def build(context: Context, series: StoredSeries) -> SeriesCommits:
     """The pin, and the patches as commits on it."""
     name, upstream = series.upstream_name, series.upstream
-    pin = pin_commit(context, name, upstream, series.settings.pin)
+    try:
+        pin = pin_commit(context, name, upstream, series.settings.pin)
+    except UnknownRevisionError:
+        raise _pin_is_gone(context, series) from None
     return build_on(open_clone(context, name, upstream).repository, pin, series)
+
+
+def _pin_is_gone(context: Context, series: StoredSeries) -> InputError:
+    """Names the newest commit that could take the pin's place."""
+    clone = open_clone(context, series.upstream_name, series.upstream)
+    repository, url = clone.repository, str(context.workspace.git_url(series.upstream))
+    refs, tracked = remote.list_refs(url), series.settings.tracks
+    tip = clone.resolve(
+        url, tracked if tracked and f"refs/heads/{tracked}" in refs else "HEAD", refs
+    )
+    patches = (*series.below.values(), *series.patches.values())
+    paths = sorted({file.old_path for patch in patches for file in patch.diff.files})
+    walk = ("--literal-pathspecs", "rev-list", "--first-parent", f"--max-count={_PINS_TRIED}", tip)
+    changes = repository.git(*walk, "--", *paths).text.split()
+    message = (
+        f"{series.upstream_name} no longer has the pin {series.settings.pin.label}, as after a "
+        "force-push, or the pin is mistyped"
+    )
+    for commit in filter(None, map(repository.find_commit, [tip, *(f"{c}^" for c in changes)])):
+        with suppress(ConflictError):
+            build_on(repository, commit, series)
+            return InputError(
+                message,
+                f'The patches fit {repository.subject(commit)!r}. Set pin.commit = "{commit}" in '
+                "series.toml, and in any series stacked with it; then rebase or validate.",
+            )
+    return InputError(
+        message,
+        "The patches fit no recent commit. Set `git` in upstream.toml to a clone or a fork that "
+        f"has the pin, and run `upstreamer apply {series.name}`; then set it back, and rebase.",
+    )
 
 
 def build_on(repository: Repository, pin: str, series: StoredSeries) -> SeriesCommits:

@@ -5,15 +5,16 @@
 
 import filecmp
 import json
-import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 from upstreamer.base import files, process, seals
 from upstreamer.base.errors import UnavailableError
 from upstreamer.evidence.wording import DIFFERS, counted
+from upstreamer.git.build_repository import BuildRepository
+from upstreamer.harness.shared import variables
 from upstreamer.harness.shared.inotify import Inotify
 from upstreamer.validate.environments.interpreters import Interpreter, inspect
 from upstreamer.validate.job import PreparedJob
@@ -31,6 +32,7 @@ def build(
     env: Mapping[str, str],
     prepared: PreparedJob,
     python: Interpreter,
+    history: BuildRepository | None,
 ) -> list[str]:
     """Returns the changed files that the after side's build read. Raises BuildError."""
     # A build copies Python files, which says nothing of them.
@@ -39,7 +41,7 @@ def build(
     for side in prepared.job.sides:
         try:
             root, tree = Path(side.tree), prepared.trees[side.name]
-            read[side.name] = _build_side(cache, root, tree, command, python, env, changed)
+            read[side.name] = _build_side(cache, root, tree, command, python, env, changed, history)
         except BuildError as error:
             raise BuildError(f"on the {side.name} side, {error}") from None
     return read.get("after", [])
@@ -53,13 +55,15 @@ def _build_side(
     python: Interpreter,
     env: Mapping[str, str],
     watched: Sequence[str],
+    history: BuildRepository | None,
 ) -> list[str]:
     """Replace `root`, which holds `tree`, by a copy of that tree as the command leaves it.
 
     Returns those of the `watched` files that the command read.
     """
     content = (python.prefix, python.version, sorted(python.installed.items()))
-    name = files.short_hash(tree, command, sorted(env.items()), watched, *content)
+    version = history and (history.pin, history.tags)
+    name = files.short_hash(tree, version, command, sorted(env.items()), watched, *content)
     # Built where it stays, since a library may find another by its absolute path.
     built, read_list = cache.builds / name / "tree", cache.builds / name / "read.json"
     with cache.lock(f"build-{name}", "the build"):
@@ -68,7 +72,7 @@ def _build_side(
             files.remove(built.parent)
             shutil.copytree(root, built, symlinks=True)
             try:
-                with closing(Inotify[str]()) as kernel:
+                with in_repository(history, built, tree), closing(Inotify[str]()) as kernel:
                     for path in watched:
                         kernel.watch(str(built / path), path)
                     run_build(command, built, python, env)
@@ -83,8 +87,15 @@ def _build_side(
     return list(json.loads(read_list.read_bytes()))
 
 
+def in_repository(
+    history: BuildRepository | None, folder: Path, tree: str
+) -> AbstractContextManager[None]:
+    return history.placed_in(folder, tree) if history else nullcontext()
+
+
 def run_build(command: Command, folder: Path, python: Interpreter, more: Mapping[str, str]) -> None:
-    env = {**os.environ, "PATH": python.search_path, **more}
+    confined = variables.git_confined_to(str(folder))
+    env = {**variables.inheritable(), "PATH": python.search_path, **confined, **more}
     shell = process.guarded(["/bin/sh", "-c", as_shell(command)])
     finished = process.run(shell, env=env, cwd=folder)
     if finished.code != 0:

@@ -236,6 +236,7 @@ class _SideChecks:
             **({} if device.is_accelerator else {device.variable: ""}),
             "PYTHONDONTWRITEBYTECODE": "1",
             "TMPDIR": str(temporary),
+            **variables.git_confined_to(str(tree)),
             "UPSTREAMER_SEED": str(job.seeds[0]),
         }
 

@@ -25,8 +25,10 @@ from upstreamer.harness.shared.reports import Progress, Report
 from upstreamer.redaction.cleaner import Cleaner
 from upstreamer.redaction.redactor import own_names
 from upstreamer.redaction.runs import settings_with_hashed_secrets, without_secrets
+from upstreamer.sharing.share import share
 from upstreamer.upstream import series_tests, trees
 from upstreamer.upstream.side_trees import side_trees
+from upstreamer.upstream.whole_trees import build_repository, whole_tree
 from upstreamer.validate import local, native_parts, needed_paths
 from upstreamer.validate.build_run import conclude, news_of
 from upstreamer.validate.collector import Collector
@@ -113,6 +115,8 @@ class Recorder:
             root, given = self.context.workspace.root, [self.options.overrides]
             run = without_secrets(run, folder, root, self.validation, given)
             store.write(folder, run)
+        if not elsewhere and not run.checking:
+            share(self.context, self.series.name)
         return run
 
     def begin(self) -> Run:
@@ -160,11 +164,12 @@ class Recorder:
             tree_ids = self.sides() if self.sides else self._own_sides()
         except ConflictError as error:
             return without_job(unusable("setup", error.message))
-        if why := needed_paths.missing(stored, workspace.root, self.built.repository, tree_ids):
+        whole = self.whole_trees(tree_ids)
+        if why := needed_paths.missing(stored, workspace.root, self.built.repository, whole):
             return StagedRun(run=replace(run, skipped=why), validation=stored), None
-        environment = self.environment(*reversed(tree_ids.values()))
+        environment = self.environment(*reversed(whole.values()))
         python = environment.python
-        prepared = prepare(workspace, cache, series, plan, self.built.repository, tree_ids, folder)
+        prepared = prepare(workspace, cache, series, plan, self.built.repository, whole, folder)
         try:
             notes, built_files = self._add_native_parts(plan.validation, prepared, python)
         except BuildError as error:
@@ -195,7 +200,7 @@ class Recorder:
                 deviations=tuple(deviations),
             ),
             validation=stored,
-            trees=prepared.trees,
+            trees=tree_ids,
             absent=prepared.absent,
             seeds=tuple(plan.seeds),
             files={**run.inputs.files, **digests(workspace, prepared.job.named)},
@@ -253,9 +258,13 @@ class Recorder:
             patched = set(self.own).union(*changed)
             return native_parts.overlay(prepared, upstream.import_path, python, patched), []
         if command := validation.build_command(upstream):
-            read = native_parts.build(self.context.cache, command, validation.env, prepared, python)
+            cache, history = self.context.cache, build_repository(self.context, self.series)
+            read = native_parts.build(cache, command, validation.env, prepared, python, history)
             return [f"each side's tree was first built with: {as_shell(command)}"], read
         return [], []
+
+    def whole_trees(self, trees: dict[str, str]) -> dict[str, str]:
+        return {side: whole_tree(self.context, self.series, tree) for side, tree in trees.items()}
 
     def _own_sides(self) -> dict[str, str]:
         before, after = side_trees(self.series, self.built, self.validation)

@@ -7,7 +7,22 @@ from .credentials import without_forge_tokens
 from .devices import DEVICES
 from .job import Job, Launch, derive_seed
 
+# Set when upstreamer runs from a git hook or alias; they would point git at another repository.
+GIT_LOCATION = {
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+}
 _NOT_INHERITED = (
+    *GIT_LOCATION,
     "PYTHONOPTIMIZE",  # it would remove the script's assertions
     "PYTHONINSPECT",
     "PYTEST_ADDOPTS",  # it could leave tests out, and the evidence would not say so
@@ -38,6 +53,11 @@ def from_command() -> dict[str, str]:
     if paths := env.get("PYTHONPATH"):
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     return env
+
+
+def git_confined_to(tree: str) -> dict[str, str]:
+    """The cache may lie inside a repository, which git in a side's tree must not find."""
+    return {"GIT_CEILING_DIRECTORIES": os.path.dirname(tree)}
 
 
 def before_torch(job: Job, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -96,6 +116,7 @@ def of_rank(launch: Launch, rank: int) -> dict[str, str]:
         "PYTHONDONTWRITEBYTECODE": "1",
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), launch.temporary),
         "UPSTREAMER_SEED": str(launch.seed),
+        **git_confined_to(launch.side.tree),
     }
     if device.one_for_each_rank and not job.once:
         env[device.variable] = job.env[device.variable].split(",")[job.own_processes.index(rank)]
