@@ -26,7 +26,8 @@ def test_the_first_release_with_the_content_is_named_and_ends_the_watch(one, up)
     stored = one.stored()
     release_branch(up, "v0.2.0", "v0.1.0", {})  # later, but cut from before the landing
     release_branch(up, "v0.2.1", landed, lib())  # it has the commit, and undoes it
-    git(up.path, "tag", "v0.3.0rc1")
+    for tag in ("v0.3.0rc1", "v2026.01.05.00", "nightly-0.3"):
+        git(up.path, "tag", tag)
     assert released(one) is None
     release_branch(up, "v0.2.2", "v0.2.0", MENDED)  # it lacks the commit, and has the change
     release_branch(up, "v0.10.0", landed, lib(second="edited(value)"))
@@ -100,6 +101,7 @@ def test_a_wheel_is_judged_by_its_files_and_not_by_its_tag(empty, up, index):
     assert released(empty) is None
     for version in ("1.1", "1.2"):
         index.wheel("toy", version, lib(second="fixed(value)", third=f"v{version}"))
+    index.wheel("toy", "1.3", {"other/rewritten.py": ""})
     assert released(empty) == "1.1"
 
 
@@ -126,5 +128,8 @@ def test_a_release_with_an_edited_version_is_named_only_if_the_proof_passes_ther
         text = ws.applied("toy/__init__.py").replace("True", is_fixed)
         upstream.commit({"toy/__init__.py": text})
         git(upstream.path, "tag", tag)
+        if tag == "v1.0":  # the edit has brought the bug back
+            assert ws.run("rebase", "--check", "--validate").code != 0
+            assert Report(ws).cases()["(rebase check)"] == "failure"
     assert released(ws) is None
-    assert ws.ok(*ws.ok("status").row["next"].split()[1:]).row["released_in"] == "v1.1"
+    assert ws.ok("rebase", "--check", "--validate").row["released_in"] == "v1.1"

@@ -34,7 +34,7 @@ def test_a_backport_follows_its_branch_while_others_follow_the_nightly(one, up, 
     assert (rows["toy/fix"]["outcome"], rows["toy/main"]["outcome"]) == ("clean", "landed")
     assert (one.settings()["pin"]["commit"], one.settings()["tracks"]) == (newer, BRANCH)
     landed = on_branch(up, MENDED)
-    assert one.ok("rebase").row["landed_in"] == landed
+    assert one.ok("rebase").rows["toy/fix"]["landed_in"] == landed
 
 
 def test_what_is_tracked_after_each_kind_of_destination(one, up, cut):

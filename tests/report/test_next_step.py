@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from support import BROKEN, FIXED, git, lib, recorded, replace, write
+from support import BROKEN, FIXED, Workspace, git, lib, recorded, replace, write
 from support.reporting import Report, sync
 
 MENDED = lib(second="fixed(value)")
@@ -60,6 +60,12 @@ def test_the_steps_lead_from_an_empty_series_to_a_proof_and_to_its_end(started, 
     replace(script, "assert False", "assert getattr(toy, 'OTHER', toy.FIXED)")
     follow(started, "run toy/fix")
     follow(started, "describe toy/fix")
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Our fixes"]):
+        git(started.root, *command)
+    git(started.root, "clone", "-q", ".", "../colleague")
+    colleague = Report(Workspace(started.root.with_name("colleague")))
+    assert colleague.everywhere("upstreamer describe toy/fix")
+    assert (colleague.cases(), "AssertionError" in colleague.page.text) == ({"cpu": "pass"}, True)
     upstream.commit({"toy/__init__.py": BROKEN + "\n" * 9 + "OTHER = True\n"})
     started.run("rebase", "--check", "--validate")
     started.ok(*shlex.split(step(started)))

@@ -9,6 +9,7 @@ from upstreamer.cli.shared.session import Fields, Session
 from upstreamer.cli.shared.terminal import bold, printable, short_path, table
 from upstreamer.evidence.current import Standing
 from upstreamer.evidence.rebase_report import short, summary
+from upstreamer.evidence.store import local_folder
 from upstreamer.evidence.wording import counted, in_utc
 from upstreamer.report.next_step import NextStep, next_step
 from upstreamer.report.status import SeriesStatus, series_status
@@ -135,6 +136,7 @@ def _validation_rows(standing: Standing, evidence: Path) -> list[tuple[str, str]
     verdict = f"{verdicts.coloured(judgement.verdict)} ({in_utc(judgement.runs[-1].finished)})"
     remarks = [*judgement.deviations, *judgement.notes]
     if judgement.environment_fault and (log := judgement.after.side.log):
-        path = short_path(evidence / judgement.after.run.id / log.name)
-        remarks = [*judgement.reason.splitlines(), f"log: {path}", *remarks]
+        folder = local_folder(evidence, judgement.after.run.id)  # a clone has no whole logs
+        where = [f"log: {short_path(folder / log.name)}"] if folder else []
+        remarks = [*judgement.reason.splitlines(), *where, *remarks]
     return [(name, verdict), *(("", f"  {printable(remark)}") for remark in remarks)]

@@ -1,4 +1,4 @@
-"""What rebases keep between commands: the last check, a stopped rebase, and resolutions."""
+"""What rebases keep between commands: the last check, and a stopped rebase."""
 
 import json
 from contextlib import suppress
@@ -70,10 +70,6 @@ def read_pending(path: Path) -> StoppedRebase:
     if pending.format != FORMAT:
         raise InputError(f"{path}: format {pending.format} needs a newer upstreamer")
     return pending
-
-
-def resolutions(workspace: Workspace, upstream: str) -> Path:
-    return workspace.state / "resolutions" / upstream
 
 
 def check_file(workspace: Workspace, series: StoredSeries) -> Path:

@@ -1,5 +1,7 @@
 """Work out what a rebase would do to one series. Nothing in the workspace changes here."""
 
+import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
@@ -19,7 +21,7 @@ from upstreamer.patches.file_kinds import affects_library
 from upstreamer.rebase import explain_conflict, release_gaps
 from upstreamer.rebase.destination import Destination
 from upstreamer.rebase.landing import marks
-from upstreamer.rebase.landing.net_change import NetChange
+from upstreamer.rebase.landing.net_change import Names, NetChange
 from upstreamer.rebase.landing.timelines import Timeline, timeline
 from upstreamer.upstream import trees
 from upstreamer.workspace.load import StoredSeries, load_prose, title_and_prose, with_held
@@ -82,7 +84,13 @@ class Planner:
     def has_the_change(self) -> bool:
         """Whether the destination has it line for line, wherever that came from."""
         fix = self._whole.deciding_part
-        return fix.is_there(self.to.commit, self.timeline.points(fix.files)[self.to.commit])
+        return fix.is_there(self.to.commit, self._names_there(fix))
+
+    @property
+    def applies(self) -> bool:
+        """Whether the destination plainly lacks it: all of it would still change something."""
+        fix = self._whole.deciding_part
+        return fix.applies_again(self.to.commit, self._names_there(fix))
 
     @property
     def lines_left(self) -> int:
@@ -262,12 +270,14 @@ class Planner:
         return self.timeline.landed_in(part.change, part.at)
 
     def _left(self, change: NetChange) -> tuple[int, int]:
-        names = self.timeline.points(change.files)[self.to.commit]
-        return change.lines_in_place(self.to.commit, names)
+        return change.lines_in_place(self.to.commit, self._names_there(change))
+
+    def _names_there(self, change: NetChange) -> Names:
+        return self.timeline.points(change.files)[self.to.commit]
 
     def _untouched_upstream(self) -> list[str]:
         """The tests and docs of the series that the destination has just as the pin had them."""
-        names = self.timeline.points(self._whole.files)[self.to.commit]
+        names = self._names_there(self._whole)
         return [
             path
             for path, (old, _) in self._whole.files.items()
@@ -339,8 +349,12 @@ def _buildable(to: Destination, series: StoredSeries) -> tuple[StoredSeries, tre
     try:
         return series, to.build(series)
     except ConflictError:
-        if series.held or not series.held_file.exists():
+        was_held = series.held_file.exists()
+        if series.held or not (was_held or series.below):
             raise
-    # Its parent was edited under it.
-    series = with_held(to.context.workspace, series)
-    return series, to.build(series)
+        # Its parent was edited under it, or it has just been stacked on that parent.
+        alone = dataclasses.replace(series, below={})
+        earlier = with_held(to.context.workspace, series) if was_held else alone
+        with suppress(ConflictError):
+            return earlier, to.build(earlier)
+        raise

@@ -8,8 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from itertools import takewhile
 from typing import Literal
 
 from packaging.version import Version
@@ -24,8 +22,10 @@ from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.pin import Pin
 
 _RELEASE_TAG = re.compile(r"(?!.*(?:nightly|snapshot|dev))(\D*?)v?(\d+(?:\.\d+)+(?:\.post\d+)?)")
+_DATE = re.compile(r"\d{4}\.\d\d\.\d\d")
 _LINE = re.compile(r"\d+\.\d+|\d+(?=\.\*)")
 _FIRST_REAL_DATE = 1_609_459_200  # 2021; reproducible builds give their files an earlier, fixed one
+_MOST_UNCLEAR = 12
 _DAY = 86_400  # an archive's dates have no time zone
 
 
@@ -33,52 +33,63 @@ _DAY = 86_400  # an archive's dates have no time zone
 class _Release:
     name: str  # a version, or a tag
     planner: Planner
-    has: Literal["whole", "edited", "nothing"]  # of the change
+    # "unclear" where the patched code is rewritten, gone or not shipped.
+    has: Literal["whole", "edited", "unclear", "nothing"]
 
 
 def first_release(
     to: Destination,
     series: StoredSeries,
     report: RebaseReport,
-    is_fixed: Callable[[Planner], bool] | None,
+    is_fixed: Callable[[Planner], bool],
 ) -> str | None:
     """`report` says what `to` has of the series.
 
     Upstream may edit a change before any release has it. Text cannot say whether that version
     still fixes the bug, so such a release is named only if `is_fixed` finds so by the proofs.
     """
-    for newest_first in _release_lists(to, series, report):
-        since = list(takewhile(lambda release: release.has != "nothing", newest_first))[::-1]
-        if whole := [release for release in since if release.has == "whole"]:
+    for oldest_first in _release_lists(to, series, report):
+        if whole := [release for release in oldest_first if release.has == "whole"]:
             return whole[0].name
-        for release in since:
-            if is_fixed and is_fixed(release.planner):
+        for release in oldest_first:
+            if release.has == "edited" and is_fixed(release.planner):
                 return release.name
     return None
 
 
 def _release_lists(
     to: Destination, series: StoredSeries, report: RebaseReport
-) -> Iterator[Iterable[_Release]]:
+) -> Iterator[list[_Release]]:
     """The index's releases, if they ship the patched files; or else the tags, by their prefix."""
     if to.upstream.pypi:
         versions = [version for version in reversed(to.versions) if _counts(version, report.tracks)]
-        if not versions:
-            return
-        if Planner(to.at(to.release_pin(versions[0])), series).sees_all_source:
-            yield (_on_index(to, series, report, version) for version in versions)
+        read = _read_back(_on_index(to, series, report, version) for version in versions)
+        if not read or any(release.planner.sees_all_source for release in read):
+            yield read
             return
     if to.upstream.git is None:
         return
     by_prefix: defaultdict[str, dict[Version, str]] = defaultdict(dict)
-    for tag in remote.tags(to.refs):
-        match = _RELEASE_TAG.fullmatch(tag)
-        is_nightly = fnmatchcase(tag, to.upstream.nightly_rule.tags or "") and match and match[1]
-        if match and not is_nightly and _counts(version := Version(match[2]), report.tracks):
-            by_prefix[match[1]][version] = tag
+    matches = list(filter(None, map(_RELEASE_TAG.fullmatch, remote.tags(to.refs))))
+    # Beside numbered releases, a tag that is a date marks only a weekly snapshot.
+    for match in [match for match in matches if not _DATE.match(match[2])] or matches:
+        if _counts(version := Version(match[2]), report.tracks):
+            by_prefix[match[1]][version] = match[0]
     for _, tags in sorted(by_prefix.items()):
         newest_first = [tags[version] for version in sorted(tags, reverse=True)]
-        yield (_in_git(to, series, tag, to.tagged(tag)) for tag in newest_first)
+        yield _read_back(_in_git(to, series, tag, to.tagged(tag)) for tag in newest_first)
+
+
+def _read_back(newest_first: Iterable[_Release]) -> list[_Release]:
+    """Back to one that lacks the change, or may lack it and comes before one that has it."""
+    read: list[_Release] = []
+    for release in newest_first:
+        read.insert(0, release)
+        seen = [other.has for other in read]
+        has_gap = release.has == "unclear" and "whole" in seen
+        if release.has == "nothing" or has_gap or seen.count("unclear") == _MOST_UNCLEAR:
+            break
+    return read
 
 
 def _counts(version: Version, tracks: str | None) -> bool:
@@ -90,9 +101,10 @@ def _counts(version: Version, tracks: str | None) -> bool:
 
 def _in_git(to: Destination, series: StoredSeries, name: str, commit: str) -> _Release:
     planner = Planner(to.at(Pin(commit=commit)), series)
-    if (taken := planner.taken()) is None:
-        return _Release(name, planner, "nothing")
-    return _Release(name, planner, "edited" if taken.edited_in else "whole")
+    if taken := planner.taken():
+        return _Release(name, planner, "edited" if taken.edited_in else "whole")
+    is_older = to.repository.is_ancestor(commit, planner.built.pin)
+    return _Release(name, planner, "nothing" if is_older or planner.applies else "unclear")
 
 
 def _on_index(
@@ -105,13 +117,17 @@ def _on_index(
         return _Release(name, planner, "nothing")
     if taken := planner.taken():
         return _Release(name, planner, "edited" if taken.edited_in else "whole")
+    if not planner.sees_all_source:
+        return _Release(name, planner, "unclear")
+    if planner.applies:
+        return _Release(name, planner, "nothing")
     # Among releases alone, a change that restores older code cannot be seen to land.
     if planner.has_the_change:
         origin = to.origin_of(pin) if to.upstream.git else None
         has_landed = origin and _in_git(to, series, name, origin).has == "whole"
         return _Release(name, planner, "whole" if has_landed else "nothing")
     has_what_is_left = report.lines_left and planner.lines_left >= report.lines_left
-    return _Release(name, planner, "edited" if has_what_is_left else "nothing")
+    return _Release(name, planner, "edited" if has_what_is_left else "unclear")
 
 
 def _is_older(planner: Planner) -> bool:

@@ -12,7 +12,8 @@ from upstreamer.evidence.current import inputs_now
 from upstreamer.evidence.rebase_report import short
 from upstreamer.evidence.run import SIDES, Run
 from upstreamer.evidence.store import EvidenceStore
-from upstreamer.evidence.transfer.listing import changed_since, verdict_of
+from upstreamer.evidence.transfer.listing import changed_since
+from upstreamer.evidence.verdicts import verdict_of
 from upstreamer.redaction.redactor import Redactor, redactor_for
 from upstreamer.report import junit, pages, parts
 from upstreamer.report.next_step import next_step

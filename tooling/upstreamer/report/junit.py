@@ -46,7 +46,7 @@ def _fill(suite: Element, entry: SeriesView) -> None:
     if entry.result == "unproven":
         _case(suite, "(series)", "skipped", "unproven", "no proof has run")
     if entry.nightly and entry.is_carried:
-        _nightly(suite, entry.nightly)
+        _nightly(suite, entry.nightly, is_back=entry.state != "active")
 
 
 def _check(suite: Element, entry: SeriesView, check: ValidationView) -> None:
@@ -68,10 +68,12 @@ def _check(suite: Element, entry: SeriesView, check: ValidationView) -> None:
     SubElement(case, "system-out").text = "\n".join(lines)
 
 
-def _nightly(suite: Element, nightly: RebaseView) -> None:
+def _nightly(suite: Element, nightly: RebaseView, *, is_back: bool) -> None:
+    """`is_back` says that the bug of a retired series has come back."""
+    tag = "failure" if is_back else _NIGHTLY_TAGS.get(nightly.tone)
     where = f"on {nightly.onto}, checked {in_utc(nightly.checked)}"
     why = "; ".join(filter(None, [where, nightly.summary, nightly.reason]))
-    case = _case(suite, "(rebase check)", _NIGHTLY_TAGS.get(nightly.tone), nightly.outcome, why)
+    case = _case(suite, "(rebase check)", tag, nightly.outcome, why)
     SubElement(case, "system-out").text = "\n".join([f"{nightly.outcome}: {why}", *nightly.details])
 
 

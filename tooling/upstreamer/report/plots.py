@@ -64,7 +64,7 @@ def plot(judgement: Judgement, figure: Figure, measured: Measured) -> Plot | Non
     return Plot(
         tuple(_trace(name, values, count, low, high) for name, values in lines if values),
         _ticks(low, high),
-        count,
+        kept.count if (kept := pair.comparisons.get(figure.name)) else count,
         name_ranks([rank for sides in shown for rank in alike[sides]]),
     )
 

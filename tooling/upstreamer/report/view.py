@@ -162,6 +162,8 @@ class SeriesView:
             return "error"
         if self.state == "landed" and self.nightly and self.nightly.is_taken_back:
             return "taken back"
+        if self.state == "landed" and self.nightly and self.nightly.finding == "still-fails":
+            return "failed"
         if self.state != "active":
             return "retired"
         if self.result:
@@ -185,8 +187,8 @@ class SeriesView:
 
     @property
     def is_carried(self) -> bool:
-        """Whether upstream lacks it, so that what happens to it on the nightly matters."""
-        return self.state == "active" or self.standing == "taken back"
+        """Whether upstream lacks the fix, so that what happens on the nightly matters."""
+        return self.standing != "retired"
 
     @property
     def urgency(self) -> tuple[int, bool, str]:

@@ -19,7 +19,7 @@ from upstreamer.workspace.load import StoredSeries, load_settings
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Upstream
 
-_RELEASE_WORDS = r"(?:(?:releases?|rel|stable|maint)[/_-])?[vr]?"
+_RELEASE_WORDS = r"(?:(?:releases?|rel|stable|maint)[/_-])?[vVr]?"
 _RELEASE_TAG = re.compile(r"(.*?\d+\.\d+)(\.\d.*)?")
 
 
@@ -72,7 +72,7 @@ def branches_of(context: Context, upstream: Upstream, tracks: str) -> list[str]:
         return [branch]
     if not (line := re.search(r"\d+\.\d+(?=\.\*)", tracks)):
         return []
-    form = re.compile(rf"refs/heads/({_RELEASE_WORDS}{re.escape(line[0])}(\.[0x])?(-stable)?)")
+    form = re.compile(rf"refs/heads/({_RELEASE_WORDS}{re.escape(line[0])}(\.\d+|\.x)?(-stable)?)")
     return sorted(match[1] for match in map(form.fullmatch, refs) if match)
 
 
