@@ -91,6 +91,19 @@ def test_an_edited_landing_waits_for_the_users_decision(two, up):
     assert not two.ok("combine", "toy", "--onto", "main").rows["toy/fix"]["included"]
 
 
+@pytest.mark.slow
+def test_a_landed_fix_that_was_rewritten_before_the_release_is_left_out(empty, up, index):
+    empty.ok("add", "toy", "--git", up.path, "--pypi", "toy")
+    add_series(empty, "fix", lib(second="fixed(value)"))
+    up.commit(lib(second="fixed(value)"))
+    empty.ok("retire", "toy/fix", "--as", "landed")
+    up.commit(lib(second="reworked(value)"))
+    index.wheel("toy", "2.0", lib(second="reworked(value)"))
+    assert outcomes(empty.run("combine", "toy", "--onto", "2.0")) == {"fix": "conflict"}
+    git(up.path, "tag", "v2.0")
+    assert outcomes(empty.ok("combine", "toy", "--onto", "2.0")) == {"fix": "edited"}
+
+
 def test_a_fix_is_left_out_of_a_base_that_is_older_than_its_bug(one, up, mine):
     old = git(up.path, "rev-parse", "main")
     up.commit(lib(first="broken(value)"))

@@ -6,7 +6,7 @@ pytestmark = [pytest.mark.usefixtures("real_index"), pytest.mark.examples]
 # `shell` only lends a throwaway environment with torch and torchrec's dependencies. The proof runs
 # outside its tree and without its variables, so it can import only what pip has installed.
 INSTALL_AND_RUN = """
-cd "$1" && pip install --quiet --no-deps "$2" > log 2>&1 &&
+unset PYTHONPATH; cd "$1" && pip install --quiet --no-deps "$2" > log 2>&1 &&
 env -i PATH="$PATH" HOME="$HOME" torchrun --standalone --nproc-per-node=2 "$3" >> log 2>&1
 """
 

@@ -174,7 +174,10 @@ def _explain_stop(session: Session, combination: Combination) -> None:
         elif report and report.conflicts:
             paths = ", ".join(conflict.path for conflict in report.conflicts)
             causes.append(f"{name} conflicts with the base, {to.label}, in {paths}")
-            ways.append(f"Resolve it in a copy: `upstreamer backport {name} {onto} --as NEW`.")
+            ways.append(
+                f"Resolve it in a copy: `upstreamer backport {name} {onto} --as {name}-copy`. If "
+                f"upstream has another fix: `upstreamer retire {name} --as superseded`."
+            )
         elif report and report.edited_in and part.stops_the_build:
             causes.append(f"{to.label} may or may not have the fix of {name}: it {summary(report)}")
             ways.append(f"Find out: `upstreamer rebase {name} {onto} --validate`.")

@@ -6,6 +6,7 @@ import re
 import shlex
 import stat
 import sys
+import sysconfig
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -173,7 +174,14 @@ def _build_environment(folder: Path) -> dict[str, str]:
     """Keeps the time, this machine's paths and any repository around `folder` out of a build."""
     places = {sys.base_prefix: "python", sys.prefix: "python", str(folder): "build"}
     flags = shlex.join(f"-ffile-prefix-map={path}={name}" for path, name in places.items())
+    # Some Pythons have every extension look for libraries in their own folder.
+    linkers = {
+        name: re.sub(r"\s-Wl,-rpath,\S+", "", command)
+        for name, compiler in (("LDSHARED", "CC"), ("LDCXXSHARED", "CXX"))
+        if (command := sysconfig.get_config_var(name)) and not {name, compiler} & os.environ.keys()
+    }
     return {
+        **linkers,
         "SOURCE_DATE_EPOCH": str(BUILD_TIME),
         "PYTHONHASHSEED": "0",
         "GIT_CEILING_DIRECTORIES": str(folder),

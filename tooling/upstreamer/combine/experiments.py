@@ -6,6 +6,7 @@ bug shows without the series, and not in the build. These runs are trials, and n
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -110,11 +111,11 @@ class Experiments:
     def _sides(self, validation: Validation, commit: str) -> tuple[str, str]:
         """Setup patches reach only these trees. Raises ConflictError if one does not fit."""
         to, fitted = self._to, self._fitted
-        if fitted.commits is None:  # the base has the fix, so only the series' pin shows the bug
-            before = side_trees(fitted.series, fitted.at_pin, validation)[0]
-            return before, before_tree_on(
-                to.merger, fitted.series, fitted.at_pin, validation, commit
-            )
+        if fitted.commits is None:
+            tree_on = partial(before_tree_on, to.merger, fitted.series, fitted.at_pin, validation)
+            # The base has the fix, so only the series' pin can show the bug.
+            start = fitted.at_pin.pin if validation.role == "proof" else to.commit
+            return tree_on(start), tree_on(commit)
         before, alone = side_trees(self._series, fitted.commits, validation)
         without_setup = shipped_part(to, fitted.commits.tip)
         after = to.merger.merge(without_setup, to.repository.tree_of(commit), alone)

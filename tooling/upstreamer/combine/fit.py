@@ -13,6 +13,7 @@ from upstreamer.rebase.plan import Planner
 from upstreamer.upstream import trees, unshipped
 from upstreamer.workspace import backports
 from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.pin import Pin
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +58,7 @@ def fit(to: Destination, series: StoredSeries, parent: Fitted | None) -> Fitted:
 
     if report.landed_in:
         return adding_nothing(report)
-    if series.settings.state == "landed" and (altered := report.probably_landed_in):
-        # The user has already said that upstream's altered change is this fix.
-        landed = structs.replace(report, outcome="landed", landed_in=altered, conflicts=())
+    if series.settings.state == "landed" and (landed := _hidden_landing(to, series, report)):
         return adding_nothing(landed)
     if parent and onto is None:
         blocker = parent.report.blocked_by or parent.name
@@ -80,6 +79,19 @@ def fit(to: Destination, series: StoredSeries, parent: Fitted | None) -> Fitted:
         return adding_nothing(report)
     to.planned[series.name] = moved
     return Fitted(series, planner.built, report, parent, moved, commits)
+
+
+def _hidden_landing(
+    to: Destination, series: StoredSeries, report: RebaseReport
+) -> RebaseReport | None:
+    """For a series that is retired as landed: whether the base has it in another form."""
+    if altered := report.probably_landed_in:
+        return structs.replace(report, outcome="landed", landed_in=altered, conflicts=())
+    # If upstream rewrote the lines before it made a release, only git shows that it took them.
+    if report.outcome == "conflict" and to.pin.file and to.upstream.git:
+        origin = to.origin_of(to.pin)
+        return Planner(to.at(Pin(commit=origin)), series).taken() if origin else None
+    return None
 
 
 def _what_is_missing(
