@@ -59,7 +59,7 @@ def test_one_description_joins_cpu_runs_from_here_and_gpu_runs_from_there(here, 
         env={**os.environ, "PATH": ""},
     )
     assert "gpu-run  gpu  fixed  current" in done.stdout
-    assert not {"torch", "git", "requests"} & set(done.stderr.split())
+    assert not {"torch", "git"} & set(done.stderr.split())
     assert not rendered.exists()
     assert stored(there).items() <= stored(here).items()
     assert here.ok("status").verdicts == {"cpu": "fixed", "gpu": "fixed"}

@@ -136,14 +136,14 @@ def test_an_edited_log_is_not_quoted(proven):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"format": 1', '"format": 2', "newer"), ('"pairs"', "pairs", "damaged")],
+    [('"format":1', '"format":2', "newer"), ('"pairs"', "pairs", "damaged")],
 )
 def test_an_unreadable_record_is_reported_and_goes_only_by_name(proven, old, new, cause):
-    (record,) = proven.root.glob(".upstreamer/evidence/*/*/*/run.json")
+    (record,) = proven.series.glob("evidence/*.json")
     replace(record, old, new)
     assert cause in proven.fails(2, "status")
     proven.ok("clean", "--cache")
     assert "no run" in proven.fails(2, "clean", "--run", "..")
     assert record.exists()
-    proven.ok("clean", "--run", record.parent.name)
+    proven.ok("clean", "--run", record.name.partition(".")[0])
     assert "no evidence" in proven.fails(1, "describe", "toy/fix")

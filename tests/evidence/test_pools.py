@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
+from upstreamer.evidence.overrides import flags
 from upstreamer.evidence.pools import choose_pool
 from upstreamer.evidence.run import JOB, Cause, Hardware, Inputs, Pair, Run, Side
 from upstreamer.workspace.pin import Pin
@@ -91,5 +92,5 @@ def test_a_validation_that_never_ran_on_its_pin_has_no_pool(stored):
 
 def test_the_other_overrides_are_judged_apart():
     pool = choose_pool("cpu", NOW, list(map(run, ["ranks4", "plain", "cancelled", "ranks8"])))
-    others = {flags: other.deciding_runs for flags, other in pool.others.items()}
+    others = {flags(other.overrides): other.deciding_runs for other in pool.others}
     assert others == {"--ranks 4": [run("ranks4")], "--ranks 8": [run("ranks8")]}

@@ -1,5 +1,6 @@
 """Reading JSON that came from a file or a server, and so may be anything."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
@@ -26,7 +27,11 @@ def decode(data: bytes, kind: type[T]) -> T:
 
 def decode_record(data: bytes, kind: type[T], label: str) -> T:
     """A record that upstreamer stored. Raises InputError if a newer version wrote it."""
-    if (version := decode(data, _Versioned).format) > FORMAT:
-        message = f"{label} has format {version}, which needs a newer upstreamer"
-        raise InputError(message, "Upgrade upstreamer.")
+    refuse_newer(data, lambda: label)
     return decode(data, kind)
+
+
+def refuse_newer(data: bytes, label: Callable[[], str]) -> None:
+    if (version := decode(data, _Versioned).format) > FORMAT:
+        message = f"{label()} has format {version}, which needs a newer upstreamer"
+        raise InputError(message, "Upgrade upstreamer.")

@@ -1,4 +1,4 @@
-"""Reading files that people saved, with whatever editor."""
+"""Reading files that people saved, with whatever editor, and cutting long texts."""
 
 import json
 import os
@@ -56,3 +56,12 @@ def read_text(path: Path, label: str, limit: int = MIB) -> str:
 
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def shortened(text: str, limit: int) -> str:
+    """The head and the tail of a text, in about `limit` characters, saying what was cut."""
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit // 4], text[len(text) - 3 * limit // 4 :]
+    head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2].rstrip() or tail
+    return f"{head}\n[... {len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"

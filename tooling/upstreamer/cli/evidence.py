@@ -14,6 +14,7 @@ from upstreamer.evidence.transfer.import_ import import_
 from upstreamer.evidence.transfer.listing import Listed, list_runs
 from upstreamer.evidence.transfer.prune import prune
 from upstreamer.evidence.wording import counted
+from upstreamer.sharing.share import share
 
 _USUAL_DAYS = 30
 
@@ -57,6 +58,8 @@ def import_command(session: Session, file: str) -> None:
     Safe to repeat. A bundle that is damaged, too large or of a newer format changes nothing.
     """
     for name, imported in import_(session.context, Path(file)).items():
+        with session.context.workspace.in_use(session.context.say):
+            share(session.context, name)
         new = imported.new
         runs = [{**_fields(listed), "new": listed.run.id in new} for listed in imported.runs]
         session.add_row(name, {"result": imported.result, "imported": new, "runs": runs})
@@ -128,7 +131,7 @@ def _fields(listed: Listed) -> Fields:
         "stale": bool(listed.changed),
         "changed": listed.changed,
         "cited": listed.cited,
-        "evidence": listed.folder,
+        "evidence": listed.place,
     }
 
 

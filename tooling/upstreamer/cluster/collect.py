@@ -19,6 +19,7 @@ from upstreamer.evidence.run import Run
 from upstreamer.evidence.store import EvidenceStore
 from upstreamer.harness.shared.credentials import Fingerprint
 from upstreamer.redaction.runs import without_secrets
+from upstreamer.sharing.share import share
 from upstreamer.validate.environments import failures
 from upstreamer.validate.validate import judge_series
 from upstreamer.workspace.context import Context
@@ -61,10 +62,10 @@ def collect(context: Context, site: Site, status: JobStatus, *, give_up: bool = 
                 f"{job.label} was a trial of `prove`, which gives no evidence; it is removed",
                 "Run `upstreamer prove` again.",
             )
-        stored = {run.id: run for run in EvidenceStore(workspace, job.series).runs()}
-        if not all(task.run.id in stored for task in job.tasks):
+        evidence = EvidenceStore(workspace, job.series)
+        if not {task.run.id for task in job.tasks} <= set(evidence.local_ids()):
             raise InputError(f"{job.label} was withdrawn, or its runs were removed")
-        runs = [stored[task.run.id] for task in job.tasks]
+        runs = [evidence.read_local(task.run.id) for task in job.tasks]
         with workspace.lock(job.series, context.say):
             series = load_series(workspace, job.series)
         ran = [(run.validation, run.inputs) for run in runs]
@@ -98,9 +99,9 @@ def _take_runs(
         if store.has(job):
             if not job.is_trial or elsewhere:
                 if status.not_queued:
-                    store_refusal(workspace, status.not_queued, elsewhere)
+                    store_refusal(context, status.not_queued, elsewhere)
                 else:
-                    runs = _store_runs(workspace, site, status, give_up, elsewhere)
+                    runs = _store_runs(context, site, status, give_up, elsewhere)
             site.remove_folder(job)
             store.remove(job)
     if status.not_queued:
@@ -109,11 +110,11 @@ def _take_runs(
 
 
 def _store_runs(
-    workspace: Workspace, site: Site, status: JobStatus, give_up: bool, elsewhere: Path | None
+    context: Context, site: Site, status: JobStatus, give_up: bool, elsewhere: Path | None
 ) -> list[Run]:
     """Runs got their ids at submission, so a collection that was killed is simply finished."""
-    job = status.job
-    stored = EvidenceStore(workspace, job.series).run_ids()
+    workspace, job = context.workspace, status.job
+    stored = EvidenceStore(workspace, job.series).local_ids()
     left = {n: task for n, task in enumerate(job.tasks) if task.run.id not in stored}
     if left and not give_up and not site.has_folder(job):
         raise UnavailableError(
@@ -123,7 +124,7 @@ def _store_runs(
     earlier = _result(workspace, job.series)
     try:
         return [
-            _store_run(workspace, task, partial(site.read, status, index), elsewhere)
+            _store_run(context, task, partial(site.read, status, index), elsewhere)
             for index, task in left.items()
         ]
     finally:  # also if only some of the runs could be had
@@ -133,32 +134,35 @@ def _store_runs(
             workspace.set_description_aside(job.series)
 
 
-def store_refusal(workspace: Workspace, refusal: NotQueuedError, elsewhere: Path | None) -> None:
+def store_refusal(context: Context, refusal: NotQueuedError, elsewhere: Path | None) -> None:
     """Keep why an environment could not be made, for `status` and `report`."""
     run, error = refusal.task.run, refusal.error
-    folder = (elsewhere or workspace.evidence / run.series) / run.id
+    folder = (elsewhere or context.workspace.evidence / run.series) / run.id
     if not isinstance(error, NoEnvironmentError):
         return
     if not folder.exists():
         failed = partial(failures.not_installed, run, error.message, error.log)
         secrets = list(refusal.task.secrets)
-        _store_run(workspace, refusal.task, lambda logs: (failed(logs), secrets), elsewhere)
+        _store_run(context, refusal.task, lambda logs: (failed(logs), secrets), elsewhere)
     if error.log:
         error.hint = f"{error.hint} pip's output is in {folder / failures.LOG}"
 
 
 def _store_run(
-    workspace: Workspace,
+    context: Context,
     task: StagedRun,
     complete: Callable[[Path], tuple[Run, list[Fingerprint]]],
     elsewhere: Path | None,
 ) -> Run:
     """`complete` is given the folder for the logs, and tells of the secrets that they may hold."""
+    workspace = context.workspace
     evidence = EvidenceStore(workspace, task.run.series)
     with evidence.recording(task.run.id, elsewhere) as logs:
         run, secrets = complete(logs)
         run = without_secrets(run, logs, workspace.root, task.validation, fingerprints=secrets)
         evidence.write(logs, run := evidence.finish(run))
+    if not elsewhere:
+        share(context, task.run.series)
     return run
 
 

@@ -94,5 +94,5 @@ class Destination:
         try:
             return self.site.submit(context, self.cluster, job, recorders)
         except NotQueuedError as refusal:
-            store_refusal(context.workspace, refusal, elsewhere)
+            store_refusal(context, refusal, elsewhere)
             raise refusal.error from None

@@ -17,6 +17,7 @@ from upstreamer.evidence.jobs import JobStore
 from upstreamer.evidence.revisions import Revision
 from upstreamer.evidence.verdicts import Judgement
 from upstreamer.redaction.redactor import redactor_for
+from upstreamer.sharing.share import share
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.paths import Workspace
@@ -37,7 +38,9 @@ class Description:
             workspace.set_description_aside(series.name)
             raise
         runs = [run for judgement in judgements for run in judgement.runs]
-        self.redactor = redactor_for(context, series, runs)
+        # Portable records read the same on every machine, whatever its user and host are called.
+        is_local = not all(run.is_portable for run in runs)
+        self.redactor = redactor_for(context, series, runs, is_local=is_local)
         self.conventions = conventions_of(workspace, series.upstream_name)
         self.variables = gather(context, series, judgements, self.conventions, self.redactor)
         self._reproducer = Reproducer(
@@ -93,6 +96,7 @@ def describe(context: Context, name: str) -> tuple[Path, TemplateVariables]:
     workspace = context.workspace
     workspace.require_series(name)
     with workspace.in_use(context.say), workspace.lock(name, context.say):
+        share(context, name)
         description = Description(context, load_series(workspace, name))
         for warning in description.warnings.values():
             context.say(f"note: {warning}")

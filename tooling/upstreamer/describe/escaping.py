@@ -27,12 +27,3 @@ def plain(text: str) -> str:
 def cell(text: str) -> str:
     """In a table, a bar ends the cell even inside code."""
     return code(text).replace("|", "\\|")
-
-
-def shortened(text: str, limit: int) -> str:
-    """The head and the tail of a text, in about `limit` characters, saying what was cut."""
-    if len(text) <= limit:
-        return text
-    head, tail = text[: limit // 4], text[len(text) - 3 * limit // 4 :]
-    head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2].rstrip() or tail
-    return f"{head}\n[... {len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"

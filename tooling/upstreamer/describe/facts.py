@@ -10,12 +10,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from upstreamer.base.text import shortened
 from upstreamer.describe import commands
-from upstreamer.describe.escaping import code, shortened
+from upstreamer.describe.escaping import code
 from upstreamer.evidence import cases, wording
 from upstreamer.evidence.figures import Measured
 from upstreamer.evidence.run import SIDES, Cause, Hashed, Run, Side, SideName
 from upstreamer.evidence.verdicts import Judgement, Tally, Verdict
+from upstreamer.evidence.withheld import as_shown
 from upstreamer.harness.shared.devices import DEVICES, Device, count_models
 from upstreamer.redaction.cleaner import Cleaner
 from upstreamer.redaction.redactor import Redactor
@@ -28,7 +30,6 @@ Redact = Callable[[str], str]
 _QUOTED_FRAMES = 4
 _MESSAGE_LIMIT, _NAME_LIMIT, _LABEL_LIMIT = 2000, 300, 80
 _ERROR_LINES, _ERROR_LIMIT = 6, 600  # of the error that a description leads with
-_LIBRARY_FRAME = re.compile(r'  File "(site-packages/|<|python3|\.\.\./)')
 _FAILS_AS = {"hang": "hangs", "timeout": "runs out of time"}
 
 
@@ -129,7 +130,7 @@ def gather(
     """`siblings` are runs of other validations. One that never ran may take its versions there."""
     validation, redact = judgement.validation, redactor.printed
     overrides = judgement.runs[-1].overrides
-    needs = series.settings.needs(validation).with_packages(overrides.get("with", ()))
+    needs = series.settings.needs(validation).with_packages(as_shown(overrides.get("with", ())))
     # An override may be a path or a host of the machine that ran it, which may be another.
     redact_command: Redact = redact if {"env", "with"} & overrides.keys() else str
     # A run in which a side did not count must not be credited with ranks or hardware.
@@ -251,7 +252,7 @@ def _side(name: SideName, judgement: Judgement, read_log: ReadLog, redact: Redac
     logs = [
         RankLog(rank.rank, wording.describe_exit(rank.exit_code), redact(read_log(tally.run, log)))
         for rank in tally.side.ranks
-        if (log := rank.log)
+        if (log := rank.log) and tally.run.has_text_of(log)
     ]
     failures = [
         FailedTests(
@@ -306,7 +307,7 @@ def _traceback(side: Side, cause: Cause) -> str:
 
 
 def _frames(side: Side, cause: Cause, redact: Redact) -> list[str]:
-    return re.split(r"^(?=  File )", redact(_traceback(side, cause) or cause.stack), flags=re.M)[1:]
+    return wording.frames_of(redact(_traceback(side, cause) or cause.stack))
 
 
 def _matched(side: Side, cause: Cause) -> str:
@@ -325,7 +326,7 @@ def _quote(side: Side, cause: Cause, frames: list[str], redact: Redact) -> str:
 
 
 def _error(side: Side, cause: Cause, frames: list[str], redact: Redact) -> str:
-    own = [frame for frame in frames if not _LIBRARY_FRAME.match(frame)] or frames
+    own = [frame for frame in frames if wording.is_own_frame(frame)] or frames
     place = [line[2:] for frame in own[-1:] for line in frame.splitlines()[:2]]
     lines = list(filter(str.strip, redact(_matched(side, cause) + cause.message).splitlines()))
     start = "\n".join(lines[:_ERROR_LINES])[:_ERROR_LIMIT]

@@ -11,6 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from upstreamer.base import text
 from upstreamer.base.errors import InputError, UpstreamerError
+from upstreamer.base.text import shortened
 from upstreamer.describe import escaping
 from upstreamer.workspace.packaged import shipped
 from upstreamer.workspace.settings import as_shell
@@ -32,7 +33,7 @@ def environment(templates: Path, autoescape: bool = False) -> jinja2.Environment
         fenced=escaping.fenced,
         plain=escaping.plain,
         quoted=shlex.quote,
-        shortened=escaping.shortened,
+        shortened=shortened,
     )
     return jinja
 

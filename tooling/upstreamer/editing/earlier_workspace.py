@@ -6,6 +6,7 @@ from pathlib import Path
 from upstreamer.base import files
 from upstreamer.base.errors import InputError
 from upstreamer.git.command import git
+from upstreamer.workspace.paths import is_record
 
 
 def copy_out(root: Path, revision: str, folder: str, target: Path) -> str:
@@ -21,7 +22,7 @@ def copy_out(root: Path, revision: str, folder: str, target: Path) -> str:
     listing = git(root, "ls-tree", "-r", "-z", commit.text, "--", folder, as_user=True).stdout
     for row in filter(None, listing.split(b"\0")):
         info, path = os.fsdecode(row).split("\t", 1)
-        if info.split()[1] == "blob":
+        if info.split()[1] == "blob" and not is_record(Path(path)):  # there may be thousands
             data = git(root, "cat-file", "blob", info.split()[2], as_user=True).stdout
             files.write_atomic(target / path, data)
     return commit.text

@@ -8,7 +8,8 @@ and refuses there if it must. `commit` then takes these steps:
 2. Set aside the rendered descriptions that the change outdates: this series' own, those above it,
    which stand on its commits, and those below it if its title, state or pull request changes.
 3. Note which diff the prose was written for, so that `describe` can tell when it falls behind.
-4. Store the change, in one atomic write of series.toml (see `workspace.rewrite`).
+4. Store the change, in one atomic write of series.toml (see `workspace.rewrite`). Then share the
+   runs that were made for a rebase, if the pin is now where they ran.
 5. Release the copies that are no longer needed, and name each series that needs a rebase.
 6. Bring the checkout up to date, unless it holds work that the patch files lack.
 
@@ -23,6 +24,7 @@ from upstreamer.base import files
 from upstreamer.base.errors import ConflictError, InputError, UnexportedError, UpstreamerError
 from upstreamer.editing import prose, stacked_series
 from upstreamer.git.checkout import Checkout
+from upstreamer.sharing.share import share
 from upstreamer.upstream import trees
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import HELD_FILES, StoredSeries, load_series
@@ -53,6 +55,7 @@ def commit(context: Context, rewrite: Rewrite, commits: CommitsChange | None = N
     if rewrite.changes_anything:
         prose.note(workspace, series)
         store(workspace, rewrite)
+    share(context, series.name)
     if commits is None:
         return []
     notes = [note for name in (series.name, *above) if (note := _release(context, name))]

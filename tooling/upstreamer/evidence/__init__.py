@@ -2,7 +2,8 @@
 
 Start with `current`, which takes a series from its stored runs to its result:
 
-    run, store   the record of one run, and the folders that hold the records
+    run, store   the record of one run, and where the records are kept; `tracked` and `packing`
+                 are the files that git tracks, which the package `sharing` decides on
     staleness    what has changed since a run; `withheld` compares settings that held secrets
     pools        which current runs are judged together; `overrides` keeps some apart
     verdicts     the verdict of a pool, with the help of `expected_failure`, `control`,

@@ -16,7 +16,7 @@ from upstreamer.evidence.pools import Pool, choose_pool, with_inputs
 from upstreamer.evidence.rebase_report import FindingInputs, RebaseCheck
 from upstreamer.evidence.run import Hashed, Inputs, Run
 from upstreamer.evidence.staleness import absent_here, changes
-from upstreamer.evidence.store import EvidenceStore
+from upstreamer.evidence.store import EvidenceStore, oldest_first
 from upstreamer.evidence.verdicts import Judgement, Result, headline, judge_pool, result_of
 from upstreamer.harness.shared.digests import ABSENT, digest_of, source_digest
 from upstreamer.patches.patch import Patch
@@ -142,7 +142,10 @@ def standings_of(
 ) -> list[Standing]:
     """For each run that a command has just made, the standing of the pool that it joined."""
     by_name = {validation.name: validation for validation in series.settings.validation}
-    runs = EvidenceStore(workspace, series.name).runs()
+    # Their whole records tell the user more, and a repeated skip is not among the stored runs.
+    whole = {run.id: run for run in new_runs}
+    earlier = [run for run in EvidenceStore(workspace, series.name).runs() if run.id not in whole]
+    runs = oldest_first([*earlier, *whole.values()])
     now = inputs_now(workspace, series, (run.inputs for run in runs))
     return [_standing(by_name[run.validation], now[run.validation], runs, run) for run in new_runs]
 

@@ -5,13 +5,11 @@ import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
-from upstreamer.evidence.run import Pair, Side
+from upstreamer.evidence.run import FigureStatus, Pair, Side
 from upstreamer.evidence.wording import counted
 from upstreamer.workspace.settings import Figure
 
-FigureStatus = Literal["broken", "unknown", "met", "shown"]
 _WORST_FIRST: tuple[FigureStatus, ...] = ("broken", "unknown", "met", "shown")
 _SUMMARIES = {"mean": statistics.fmean, "median": statistics.median, "min": min, "max": max}
 _DEMANDS = {"equal": "equal", "at-most": "no higher", "at-least": "no lower", "any": "none"}
@@ -90,6 +88,9 @@ def _reordered(figure: Figure, before: Sequence[str], after: Sequence[str]) -> b
 
 
 def _compare(figure: Figure, pair: Pair, one_log: bool) -> Measured:
+    if kept := pair.comparisons.get(figure.name):
+        shown = kept.detail, kept.before, kept.after
+        return Measured(figure.name, _demand(figure), kept.status, *shown)
     old, new = _values(figure, pair.before), _values(figure, pair.after)
     last = [values[min(values)][-1] if values else None for values in (old, new)]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field, structs
 
+from upstreamer.evidence.withheld import as_shown
 from upstreamer.workspace.settings import Launcher, Validation
 
 
@@ -55,12 +56,13 @@ class Overrides(Struct, frozen=True, kw_only=True):
 
 
 def applied(validation: Validation, changes: Mapping[str, Any]) -> Validation:
-    env = {**validation.env, **changes.get("env", {})}
+    env = {**validation.env, **as_shown(changes.get("env", {}))}
     own = {key: value for key, value in changes.items() if key != "with"}
     return structs.replace(validation, **{**own, "env": env})
 
 
 def flags(changes: Mapping[str, Any]) -> str:
+    changes = as_shown(changes)
     plain = [f"--{key} {value:g}" for key, value in changes.items() if key not in ("env", "with")]
     plain += [f"--with {requirement}" for requirement in changes.get("with", ())]
     return " ".join([*plain, *(f"--env {k}={v}" for k, v in changes.get("env", {}).items())])

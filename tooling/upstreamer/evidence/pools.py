@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from upstreamer.evidence.overrides import flags
 from upstreamer.evidence.run import Inputs, Run
 from upstreamer.evidence.staleness import changes
 from upstreamer.evidence.withheld import same_before_sealing
@@ -57,13 +56,13 @@ class Pool:
         )
 
     @property
-    def others(self) -> dict[str, "Pool"]:
-        """The same pool as each other set of overrides would decide it, by their flags."""
-        return {
-            flags(run.overrides): Pool(self.runs, run.overrides)
-            for run in _without_void(self.runs)
-            if run.pairs and not same_before_sealing(run.overrides, self.overrides)
-        }
+    def others(self) -> list["Pool"]:
+        """The same pool as each other set of overrides would decide it."""
+        known = [self.overrides]
+        for run in _without_void(self.runs):
+            if run.pairs and not any(same_before_sealing(run.overrides, seen) for seen in known):
+                known.append(run.overrides)
+        return [Pool(self.runs, overrides) for overrides in known[1:]]
 
 
 def choose_pool(

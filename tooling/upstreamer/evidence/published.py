@@ -1,25 +1,30 @@
 """What was published of a series, and what the forge last said of its pull request.
 
-The record is `.upstreamer/published/UPSTREAM/NAME.json`. It must open in every later release: add
-fields with defaults, and never rename one.
+Git tracks what each publication added, as `published/NUMBER.HASH.json` in the series' folder.
+`.upstreamer/published/UPSTREAM/NAME.json` has what only this machine knows: the forge's last
+answer, and a publication that is under way. `read` joins them.
+
+Both must open in every later release: add fields with defaults, and never rename one.
 """
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from upstreamer.base import files, jsontext
 from upstreamer.base.errors import IntegrityError
 from upstreamer.base.names import FORMAT
+from upstreamer.base.pull_links import parse_pull_link
+from upstreamer.evidence import tracked
 from upstreamer.evidence.rebase_report import short
 from upstreamer.evidence.revisions import Revision
 from upstreamer.workspace.load import load_settings
-from upstreamer.workspace.paths import Workspace
+from upstreamer.workspace.paths import PUBLISHED, Workspace
 
 PullState = Literal["open", "closed", "merged"]
 ReviewState = Literal["approved", "changes-requested", "commented"]
@@ -72,6 +77,14 @@ class Publication(Struct, frozen=True, kw_only=True):
     revisions: tuple[Revision, ...] = ()  # the last two
 
 
+class _Entry(Publication, frozen=True, kw_only=True):
+    """A tracked file. Its `cited` and `heads` are those that no earlier entry has."""
+
+    pull_request: int
+    number: int  # one more than that of any entry that its writer had
+    written: datetime
+
+
 @dataclass(frozen=True)
 class Citations:
     runs: frozenset[str]
@@ -80,6 +93,72 @@ class Citations:
 
 def read(workspace: Workspace, series: str) -> Publication:
     """An empty record if nothing was published. A damaged one is an error: it protects runs."""
+    return _joined(_read_local(workspace, series), _entries(workspace, series))
+
+
+def share(workspace: Workspace, series: str, publication: Publication) -> None:
+    """Track what is new in this record of the pull request that series.toml names."""
+    if not (publication.cited or publication.heads or publication.revisions):
+        return
+    link, pull = _linked_pull(workspace, series), publication.pull
+    if link is None or (pull and pull.number != link):
+        return
+    entries = _entries(workspace, series)
+    known = _joined(Publication(format=FORMAT), entries)
+    cited = tuple(run for run in publication.cited if run not in known.cited)
+    heads = tuple(head for head in publication.heads if head not in known.heads)
+    if cited or heads or publication.revisions != known.revisions:
+        entry = _Entry(
+            format=FORMAT,
+            pull_request=link,
+            number=entries[-1].number + 1 if entries else 1,
+            written=datetime.now(UTC),
+            pull=pull
+            and structs.replace(pull, reviews=(), checks=(), notes=()),  # they name people
+            cited=cited,
+            heads=heads,
+            revisions=publication.revisions,
+        )
+        folder = workspace.patches / series / PUBLISHED
+        tracked.keep_in_git(workspace, tracked.write(folder, f"{entry.number:04}", entry))
+
+
+def _joined(local: Publication, entries: list[_Entry]) -> Publication:
+    records = [*entries, local]
+    pulls = [record.pull for record in records if record.pull]
+    revisions = (record.revisions for record in (*reversed(entries), local))
+    return Publication(
+        format=FORMAT,
+        pull=max(reversed(pulls), key=lambda pull: pull.at, default=None),
+        cited=tuple(dict.fromkeys(run for record in records for run in record.cited)),
+        heads=tuple(dict.fromkeys(head for record in records for head in record.heads)),
+        revisions=next(filter(None, revisions), ()),
+    )
+
+
+def _entries(workspace: Workspace, series: str) -> list[_Entry]:
+    """Oldest first. Those of another pull request, as in a copied folder, do not count."""
+    entries = []
+    for entry in tracked.listing(workspace.patches / series / PUBLISHED):
+        try:
+            entries.append(msgspec.convert(entry.read(workspace), _Entry))
+        except (msgspec.DecodeError, ValueError) as error:
+            hint = "Restore it, as with `git checkout`."
+            raise IntegrityError(
+                f"{workspace.label(entry.path)} is damaged: {error}", hint
+            ) from None
+    link = _linked_pull(workspace, series) if entries else None
+    own = (entry for entry in entries if entry.pull_request == link)
+    return sorted(own, key=lambda entry: (entry.number, entry.written))
+
+
+def _linked_pull(workspace: Workspace, series: str) -> int | None:
+    exists = workspace.series_file(series).exists()
+    link = parse_pull_link(load_settings(workspace, series).pull_request) if exists else None
+    return link.number if link else None
+
+
+def _read_local(workspace: Workspace, series: str) -> Publication:
     path = file(workspace, series)
     try:
         return jsontext.decode_record(path.read_bytes(), Publication, workspace.label(path))
@@ -91,6 +170,7 @@ def read(workspace: Workspace, series: str) -> Publication:
 
 
 def write(workspace: Workspace, series: str, publication: Publication) -> None:
+    """On this machine alone."""
     data = msgspec.json.format(msgspec.json.encode(publication))
     files.write_atomic(file(workspace, series), data + b"\n")
 

@@ -1,4 +1,4 @@
-"""The record of a run, as `run.json` stores it.
+"""The record of a run: whole, as `run.json` stores it, or in the portable form that git tracks.
 
 These files must open in every later release: add fields with defaults, and never rename one.
 """
@@ -21,6 +21,7 @@ LIMITS = ("hang", "timeout")  # the kinds of cause of a side that did not end by
 # Runs of rules 1 have no control, and do not say which tests the patches delete. They are judged
 # without those, as they were when they were made.
 RULES = 2
+FigureStatus = Literal["broken", "unknown", "met", "shown"]
 Part = Literal["at fault", "suspect", "waiting", "collateral", "finished"]
 
 
@@ -47,7 +48,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
 class Rank(Struct, frozen=True, kw_only=True):
     rank: int
     exit_code: int | None  # negative for a signal; None if upstreamer had to stop it
-    seconds: float
+    seconds: float = 0.0
     error: RankError | None = None
     log: Hashed | None = None
     activity: Activity | None = None  # when it ended or was stopped, on a side that failed
@@ -131,11 +132,22 @@ class Side(Struct, frozen=True, kw_only=True):
         return None if self.cause else "it has no cause"
 
 
+class Comparison(Struct, frozen=True):
+    """How a figure compared in one pair, worked out before its values were thinned."""
+
+    status: FigureStatus
+    detail: str
+    before: str | None
+    after: str | None
+    count: int  # the most values that one rank printed
+
+
 class Pair(Struct, frozen=True):
     before: Side
     after: Side
     seed: int | None = None
     control: Side | None = None  # the before side once more, after the after side
+    comparisons: dict[str, Comparison] = {}  # by figure, where the sides lack some of its values
 
     @property
     def sides(self) -> tuple[Side, ...]:
@@ -175,6 +187,20 @@ class Run(Struct, frozen=True, kw_only=True):
     lent_tests: tuple[str, ...] = ()  # changed test files that both sides ran, by default
     deleted_tests: tuple[str, ...] = ()  # by the patches themselves
     requirements: tuple[str, ...] = ()  # the packages, where the series names files of the tree
+    cleaned: bool = False  # its secrets were removed while its own environment was known
+    excerpts: dict[str, str] | None = None  # of its logs, by name; only a portable record has them
+
+    @property
+    def is_portable(self) -> bool:
+        return self.excerpts is not None
+
+    def has_text_of(self, log: Hashed) -> bool:
+        return self.excerpts is None or log.name in self.excerpts
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for a run's whole record and its portable ones."""
+        return self.id, self.started, self.finished, *(side.status for side in self.sides)
 
     @property
     def order(self) -> tuple[datetime, str]:

@@ -14,7 +14,7 @@ from upstreamer.evidence.pools import Pool
 from upstreamer.evidence.run import ENVIRONMENT, JOB, SIDES, Cause, Run, Side, SideName
 from upstreamer.evidence.wording import counted
 from upstreamer.harness.shared.devices import DEVICES
-from upstreamer.workspace.settings import Role, Validation
+from upstreamer.workspace.settings import Role, Validation, as_recorded
 
 Verdict = Literal[
     "skipped", "inconclusive", "regressed", "holds", "not-reproduced", "still-failing", "fixed"
@@ -136,10 +136,23 @@ def judge(validation: Validation, runs: Sequence[Run]) -> Judgement:
     return judge_pool(validation, Pool.of(runs))
 
 
+def verdict_of(run: Run) -> Verdict:
+    """Of this run alone, by the settings that it had."""
+    return judge(as_recorded(run.validation, run.inputs.settings), [run]).verdict
+
+
+def is_good(run: Run) -> bool:
+    """Good runs enter git last and leave it first: without the bad, they would pass for a fix."""
+    return verdict_of(run) in ("fixed", "holds")
+
+
 def judge_pool(validation: Validation, pool: Pool) -> Judgement:
     others = tuple(
-        (f"with {flags or 'no override'}", _judge(validation, other).verdict)
-        for flags, other in pool.others.items()
+        (
+            f"with {overrides.flags(other.overrides) or 'no override'}",
+            _judge(validation, other).verdict,
+        )
+        for other in pool.others
     )
     judgement = _judge(validation, pool)
     # Nightlies pile up, so only the last one with each other verdict is named.

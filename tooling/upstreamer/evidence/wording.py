@@ -1,5 +1,6 @@
 """Ranks, exits and operations, in the words that every output uses."""
 
+import re
 import signal
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -80,3 +81,12 @@ def position_rows(table: Iterable[Position]) -> list[tuple[str, ...]]:
         place = (position.collective or "-", position.group or "-", number, position.line or "-")
         rows.setdefault((position.part, position.state, *place), []).append(position.rank)
     return [(numbers(ranks), *row) for row, ranks in rows.items()]
+
+
+def frames_of(traceback: str) -> list[str]:
+    return re.split(r"^(?=  File )", traceback, flags=re.M)[1:]
+
+
+def is_own_frame(frame: str) -> bool:
+    """Whether a redacted frame is in the upstream or the validation, and not in a library."""
+    return not re.match(r'  File "(site-packages/|<|python3|\.\.\./)', frame)

@@ -71,7 +71,9 @@ def note_head(workspace: Workspace, name: str, head: str) -> None:
     """Let `publish` push over this head. Call it only once the series has all of its commits."""
     record = published.read(workspace, name)
     if head not in record.heads:
-        published.write(workspace, name, structs.replace(record, heads=(*record.heads, head)))
+        record = structs.replace(record, heads=(*record.heads, head))
+        published.write(workspace, name, record)
+        published.share(workspace, name, record)
 
 
 def fetch_commits(forge: Forge, pull: PullRequest, cached: Repository) -> tuple[str, list[str]]:

@@ -12,6 +12,7 @@ from upstreamer.publish import body, sync
 from upstreamer.publish.commits import make_commits
 from upstreamer.publish.forge.interface import HostedRepository, PullRequest
 from upstreamer.publish.plan import PublishPlan
+from upstreamer.sharing.share import share
 from upstreamer.workspace import tomlfile
 from upstreamer.workspace.context import Context
 
@@ -23,6 +24,7 @@ def send(context: Context, plan: PublishPlan) -> tuple[PullRequest, str, list[st
     workspace, series, to = context.workspace, plan.description.series, plan.target
     head = make_commits(plan.built, plan.sender, plan.commits)
     # Recorded first: the forge may do what it is asked, and its reply be lost.
+    share(context, series.name)
     record = published.read(workspace, series.name)
     runs = [run.id for judgement in plan.description.judgements for run in judgement.cited]
     heads, cited = dict.fromkeys([*record.heads, head]), dict.fromkeys([*record.cited, *runs])
@@ -62,7 +64,8 @@ def send(context: Context, plan: PublishPlan) -> tuple[PullRequest, str, list[st
     if plan.actions or record.pull is None or record.pull.url != pull.url:
         # Reviews and checks are about the commits before; `status --sync` gets the new ones.
         record = structs.replace(record, pull=structs.replace(sync.as_record(pull), head=head))
-    published.write(workspace, series.name, structs.replace(record, revisions=text.revisions))
+    record = structs.replace(record, revisions=text.revisions)
+    published.write(workspace, series.name, record)
     if series.settings.pull_request not in (pull.url, pull.number):
         path, link = workspace.series_file(series.name), {"pull_request": pull.url}
         tomlfile.edit(path, workspace.label(path), lambda table: tomlfile.assign(table, link))
@@ -71,6 +74,7 @@ def send(context: Context, plan: PublishPlan) -> tuple[PullRequest, str, list[st
             for entry in plan.description.variables.stack
             if entry.place != "this" and entry.pull_request
         ]
+    published.share(workspace, series.name, record)
     return pull, head, notes
 
 

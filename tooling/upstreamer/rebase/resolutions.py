@@ -9,10 +9,15 @@ from pathlib import Path
 
 from upstreamer.base import files
 from upstreamer.base.errors import ConflictError
+from upstreamer.evidence import tracked
 from upstreamer.evidence.rebase_report import Stop
 from upstreamer.git.apply import apply_diff
 from upstreamer.patches.diff import parse_diff
 from upstreamer.rebase.replay import Replay
+from upstreamer.sharing.resolutions import ResolutionStore
+from upstreamer.workspace.context import Context
+from upstreamer.workspace.load import StoredSeries
+from upstreamer.workspace.paths import RESOLUTIONS, Workspace
 
 _CONFLICT = re.compile(rb"^<{7} [^\n]*\n(.*?)^>{7} ", re.M | re.S)
 # The closing marker names the commit that is being picked, which differs from pin to pin.
@@ -21,10 +26,10 @@ _PICK_IN_DIFF = re.compile(rb"(?<=^.>{7} )[0-9a-f]+(?= )", re.M)
 
 
 class Resolutions:
-    def __init__(self, replay: Replay, folder: Path) -> None:
-        self._replay = replay
-        self._repository = replay.repository
-        self._folder = folder
+    def __init__(self, replay: Replay, context: Context, series: StoredSeries) -> None:
+        self._replay, self._repository = replay, replay.repository
+        self._store = ResolutionStore(context, series)
+        self._recalled: dict[str, Path] = {}
 
     def observe(self) -> Stop:
         """The conflict that git has just left. The same patch in the same conflict has the same
@@ -38,16 +43,26 @@ class Resolutions:
         return Stop(replay.head, tree, replay.pick, files.short_hash(*parts))
 
     def file(self, stop: Stop) -> Path:
-        return self._folder / f"{stop.signature}.diff"
+        """The one that `recall` took the resolution from."""
+        return self._recalled[stop.signature]
 
     def remember(self, stop: Stop, resolved: str) -> None:
-        files.write_atomic(self.file(stop), self._repository.diff(stop.tree, resolved, 1).text())
+        self._store.add(stop.signature, self._repository.diff(stop.tree, resolved, 1).text())
 
     def recall(self, stop: Stop) -> str | None:
-        """The resolved tree, if the user's whole edit applies again exactly."""
-        if not self.file(stop).exists():
+        """The resolved tree, if the user's whole edit applies again exactly.
+
+        Where two people resolved the conflict differently, neither is preferred.
+        """
+        diffs = self._store.latest(stop.signature)
+        trees = {self._applied(stop, diff): path for path, diff in diffs.items()}
+        trees.pop(None, None)
+        if len(trees) != 1:
             return None
-        text = self.file(stop).read_bytes()
+        tree, self._recalled[stop.signature] = trees.popitem()
+        return tree
+
+    def _applied(self, stop: Stop, text: bytes) -> str | None:
         contents = (self._content(stop.tree, path) for path in self._replay.unmerged())
         if pick := _PICK_IN_FILE.search(b"\n".join(contents)):
             text = _PICK_IN_DIFF.sub(pick[1], text)
@@ -61,3 +76,8 @@ class Resolutions:
     def _content(self, tree: str, path: str) -> bytes:
         mode, blob = self._repository.entries(tree, [path]).get(path, ("", ""))
         return self._repository.blob(blob) if mode.startswith("100") else b""
+
+
+def any_stored(workspace: Workspace, upstream: str) -> bool:
+    in_git = tracked.listing(workspace.patches / upstream / RESOLUTIONS)
+    return bool(in_git) or any((workspace.state / RESOLUTIONS / upstream).glob("*.diff"))

@@ -1,9 +1,9 @@
 """Keeps secrets, local paths and the names of users and hosts out of what leaves the machine.
 
 Redaction happens twice. Secrets are removed when a run is recorded (`runs`), because only then is
-its environment known. Paths and names stay in the record, which helps its owner, and are removed
-when a description or a report is written (`redactor`). That second pass looks for secrets again,
-in the author's prose and scripts too. Start with `redactor`.
+its environment known. Paths and names stay in the local record, which helps its owner, and are
+removed from the tracked record, a description or a report (`redactor`). That second pass looks for
+secrets again, in the author's prose and scripts too. Start with `redactor`.
 
 - `cleaner` replaces the secrets in a text with `<withheld>`.
 - `known_secrets` collects the values to look for: from variables, settings and workspace files.

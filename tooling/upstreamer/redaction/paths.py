@@ -64,6 +64,9 @@ _ADDRESS = re.compile(
 )
 # These names identify nobody, and error messages use them as words.
 _COMMON = {"admin", "localhost", "master", "nobody", "root", "runner", "ubuntu", "user", "worker"}
+_BEFORE_NAME = ("@", "~", ".../", "-of-", "user=", "USER=", "user: ", "user ", "host=", "host: ")
+_BEFORE_USER = ("by ", "as ", "user='", "torchinductor_")
+_BEFORE_HOST = ("host ", "on ", "at ", "to ", "from ", "node ", "name ", "name=", "name: ", "//")
 _SHORTEST_NAME = 5  # a shorter one, such as `max`, is replaced only where it stands as a name
 
 
@@ -128,6 +131,7 @@ def _name_pattern(name: str, is_user: bool) -> re.Pattern[str]:
     if len(name) >= _SHORTEST_NAME or re.search(r"\d", name):
         domain = "" if is_user else r"(?:(?:\.[a-z][a-z\d-]*)+(?<!\.py)\b)?"
         return re.compile(rf"(?<![A-Za-z\d]){word}(?![A-Za-z\d]){domain}")
-    leads = ("@", "~", "user=", "USER=", "user: ", "user ", "host=", "host: ", "host ", "-of-")
-    after = "|".join(f"(?<={re.escape(lead)})" for lead in (*leads, "torchinductor_"))
-    return re.compile(rf"(?:{after}){word}\b|(?<![\w.]){word}(?=@|:\d)")
+    leads = (*_BEFORE_NAME, *(_BEFORE_USER if is_user else _BEFORE_HOST))
+    after = "|".join(f"(?<={re.escape(lead)})" for lead in leads)
+    alone = rf"(?m:^{word}$)"
+    return re.compile(rf"(?:{after}){word}\b(?!\()|(?<![\w.]){word}(?=@|:\d)|{alone}")

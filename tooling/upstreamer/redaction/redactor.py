@@ -13,7 +13,8 @@ import msgspec
 from upstreamer.base.files import TEMPORARY_PREFIX
 from upstreamer.base.text import unix_lines
 from upstreamer.evidence.run import Run
-from upstreamer.harness.shared.credentials import MARKER, WITHHELD, without_credentials
+from upstreamer.evidence.withheld import without_hashes
+from upstreamer.harness.shared.credentials import without_credentials
 from upstreamer.redaction import paths
 from upstreamer.redaction.cleaner import TERMINAL_CODES, Cleaner
 from upstreamer.redaction.known_secrets import known_secrets
@@ -25,27 +26,36 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
 class Redactor:
-    def __init__(self, aliases: Mapping[str, str], secrets: Iterable[str] = ()) -> None:
-        """`aliases` has the public name of each local folder, user and host."""
+    def __init__(
+        self, aliases: Mapping[str, str], secrets: Iterable[str] = (), *, is_local: bool = True
+    ) -> None:
+        """`aliases` has the public name of each local folder, user and host.
+
+        Unless the text `is_local`, this machine's user and host are words like any other.
+        """
         self.cleaner = Cleaner(secrets)
         self._folders = {folder: alias for folder, alias in aliases.items() if "/" in folder}
+        at_home = {os.path.basename(home): "<user>" for home in aliases if aliases[home] == "~"}
         self._names = {
-            **{os.path.basename(home): "<user>" for home in aliases if aliases[home] == "~"},
-            **own_names(),
+            **({**at_home, **own_names()} if is_local else {}),
             **{name: alias for name, alias in aliases.items() if "/" not in name},
         }
         self._top_folders = frozenset(os.listdir("/"))
 
     def written(self, text: str) -> str:
         """For any text. A path is cut only if it starts like a folder, so `/v1/chat` stays."""
-        return self._without_local_paths(_without_hashes(self.cleaner.written(text)))
+        return self._without_local_paths(without_hashes(self.cleaner.written(text)))
 
     def printed(self, text: str) -> str:
         """For logs, perhaps of another machine: also cuts every absolute path, and names."""
         text = _CONTROL.sub("", TERMINAL_CODES.sub("", unix_lines(text)))
+        return self.anonymous(without_hashes(self.cleaner.printed(text)))
+
+    def anonymous(self, text: str) -> str:
+        """Without absolute paths, users and hosts. It looks for no secrets."""
         lines = (
             paths.without_absolute_paths(self._without_local_paths(line)) if "/" in line else line
-            for line in _without_hashes(self.cleaner.printed(text)).split("\n")
+            for line in text.split("\n")
         )
         return paths.without_names("\n".join(lines), self._names)
 
@@ -64,6 +74,9 @@ def redactor_for(
     series: StoredSeries | None = None,
     runs: Sequence[Run] = (),
     quoted: Sequence[Run] | None = None,
+    *,
+    secrets: Iterable[str] = (),
+    is_local: bool = True,
 ) -> Redactor:
     """A redactor that knows this machine, the series' settings, and where its runs were made.
 
@@ -86,7 +99,8 @@ def redactor_for(
     settings = [setting for pair in distinct for setting in msgspec.json.decode(pair)]
     settings += series.settings.validation if series else ()
     files = {path for run in runs for path in run.inputs.files}
-    return Redactor(aliases, known_secrets(context.workspace.root, settings, files))
+    secrets = known_secrets(context.workspace.root, settings, files).union(secrets)
+    return Redactor(aliases, secrets, is_local=is_local)
 
 
 @cache
@@ -97,8 +111,3 @@ def own_names() -> dict[str, str]:
     with suppress(KeyError, OSError):
         names[getpass.getuser()] = "<user>"
     return names
-
-
-def _without_hashes(text: str) -> str:
-    """A weak password could be guessed from the hash that a record keeps in its marker."""
-    return re.sub(MARKER, WITHHELD, text)

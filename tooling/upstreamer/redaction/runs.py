@@ -41,8 +41,8 @@ def without_secrets(
     settings = [validation, run.inputs.requirements, run.inputs.imports, *given]
     values = known_secrets(root, settings, run.inputs.files)
     cleaner = Cleaner(values | private_lines(root, run.inputs.ignored), fingerprints)
-    cleaned: Run = _RecordCleaner(cleaner, validation, _clean_logs(logs, cleaner)).clean(run)
-    return cleaned
+    cleaned: Run = RecordCleaner(cleaner, validation, _clean_logs(logs, cleaner)).clean(run)
+    return structs.replace(cleaned, cleaned=True)
 
 
 def settings_with_hashed_secrets(settings: Mapping[str, Any], cleaner: Cleaner) -> dict[str, Any]:
@@ -78,14 +78,14 @@ def _clean_logs(folder: Path, cleaner: Cleaner) -> dict[str, Hashed]:
     return changed
 
 
-class _RecordCleaner:
+class RecordCleaner:
     """Visits every text of a record, so that a new field cannot be forgotten."""
 
     def __init__(
         self, cleaner: Cleaner, validation: Validation, logs: Mapping[str, Hashed]
     ) -> None:
         self._cleaner, self._validation, self._logs = cleaner, validation, logs
-        self._printed = cache(cleaner.printed)
+        self._printed = cache(self._text)
 
     def clean(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -98,7 +98,7 @@ class _RecordCleaner:
             return self._logs.get(value.name, value)
         if isinstance(value, Inputs):
             sealed_fields = {
-                name: settings_with_hashed_secrets(getattr(value, name), self._cleaner)
+                name: self._settings(getattr(value, name))
                 for name in ("settings", "requirements", "imports")
             }
             return structs.replace(value, **sealed_fields)
@@ -115,7 +115,7 @@ class _RecordCleaner:
 
     def _entry(self, key: object, value: Any) -> Any:
         if isinstance(key, str) and key.isupper() and isinstance(value, str):
-            return self._cleaner.variable(key, value)
+            return self._variable(key, value)
         return self.clean(value)
 
     def _judged_fields(self, record: Struct) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class _RecordCleaner:
         if isinstance(record, Run):
             return {
                 "command": tuple(self._cleaner.arguments(record.command)),
-                "overrides": settings_with_hashed_secrets(record.overrides, self._cleaner),
+                "overrides": self._overrides(record.overrides),
                 "deleted_tests": tuple(map(self._test_name, record.deleted_tests)),
             }
         if isinstance(record, Case):
@@ -138,6 +138,18 @@ class _RecordCleaner:
             }
             return {"figures": cleaned}
         return {}
+
+    def _text(self, text: str) -> str:
+        return self._cleaner.printed(text)
+
+    def _variable(self, name: str, value: str) -> str:
+        return self._cleaner.variable(name, value)
+
+    def _settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return settings_with_hashed_secrets(settings, self._cleaner)
+
+    def _overrides(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        return self._settings(overrides)
 
     def _test_name(self, name: str) -> str:
         """The marker keeps a hash, since two tests may differ only in a secret parameter."""

@@ -30,6 +30,11 @@ class Cleaned:
             if not self.dry_run:
                 files.remove_atomic(folder)
 
+    def remove_file(self, file: Path) -> None:
+        self.removed.append(file)
+        if not self.dry_run:
+            file.unlink()
+
 
 def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool) -> Cleaned:
     workspace, cleaned = context.workspace, Cleaned(dry_run)
@@ -60,7 +65,7 @@ def clean(context: Context, names: Sequence[str], *, cache: bool, dry_run: bool)
                 why = f"a job that is not collected may need it: {waiting[0]}"
                 cleaned.kept.update({folder: why for folder in installed if folder.is_dir()})
                 installed = []
-            installed += [store.sides, store.scratch, store.replies]
+            installed += [store.sides, store.imports, store.scratch, store.replies]
             for folder in (store.clones, store.downloads, store.wheels, *installed):
                 cleaned.remove(folder)
             for leftover in list(store.root.glob(_LEFTOVER)):
@@ -73,10 +78,10 @@ def remove_runs(
 ) -> Cleaned:
     workspace, cleaned = context.workspace, Cleaned(dry_run)
     with workspace.in_use(context.say, alone=True):
-        names = ("/".join(path.parts[-2:]) for path in workspace.evidence.glob("*/*"))
-        known = [
-            (n, stored_id) for n in names for stored_id in EvidenceStore(workspace, n).run_ids()
-        ]
+        local = ("/".join(path.parts[-2:]) for path in workspace.evidence.glob("*/*"))
+        names = sorted({*local, *workspace.series_names()})
+        stores = {name: EvidenceStore(workspace, name) for name in names}
+        known = [(n, i) for n in names for i in {*stores[n].run_ids(), *stores[n].local_ids()}]
         ids = {run_id for _, run_id in known}
         for run_id in run_ids:
             if run_id not in ids:
@@ -93,6 +98,9 @@ def remove_runs(
             if not dry_run and _may_be_current(context, name, run_id):
                 workspace.set_description_aside(name)
             cleaned.remove(workspace.evidence / name / run_id)
+            for file in stores[name].tracked_files():
+                if file.stem == run_id:
+                    cleaned.remove_file(file.path)
     return cleaned
 
 

@@ -18,6 +18,7 @@ from upstreamer.base.errors import (
     explained,
 )
 from upstreamer.base.locks import Say
+from upstreamer.evidence import published
 from upstreamer.evidence.store import EvidenceStore, logs_of
 from upstreamer.git import command
 from upstreamer.harness.shared.devices import DEVICES, count_models
@@ -60,6 +61,7 @@ def doctor(start: Path, python: str | None, say: Say) -> tuple[list[Diagnosis], 
     except InputError as error:
         return [*checks, Diagnosis("workspace", "note", error.message)], []
     checks.append(Diagnosis("workspace", "ok", str(workspace.root)))
+    checks += _stranded_runs(workspace)
     checks += [
         _check(name, partial(_upstream, workspace, name)) for name in workspace.upstream_names()
     ]
@@ -135,15 +137,34 @@ def _upstream(workspace: Workspace, name: str) -> Finding:
     return "ok", f"from {' and '.join(sources)}"
 
 
+def _stranded_runs(workspace: Workspace) -> list[Diagnosis]:
+    """Those that git never had do not follow a series' folder when that is renamed."""
+    names = {"/".join(path.parts[-2:]) for path in workspace.evidence.glob("*/[!.]*")}
+    stores = (
+        EvidenceStore(workspace, name) for name in sorted(names - {*workspace.series_names()})
+    )
+    return [
+        Diagnosis(
+            "evidence",
+            "note",
+            f"{workspace.label(store.folder)} has runs that git never had, and no series; if you "
+            "renamed the series, move them to the folder of its new name",
+        )
+        for store in stores
+        if store.never_shared_ids()
+    ]
+
+
 def _series(workspace: Workspace, name: str) -> Finding:
     series = load_series(workspace, name)
     check_scripts(workspace, series)
     load_prose(workspace, series)
     store = EvidenceStore(workspace, name)
     runs = store.runs()
-    for run in runs:
+    for run in map(store.read_local, store.local_ids()):
         for log in logs_of(run):
             store.read_log(run, log)
+    published.read(workspace, name)
     if unlisted := sorted(set(patch_files(series.folder)) - {*series.patches, *series.setup}):
         return "note", f"series.toml does not list {', '.join(unlisted)}"
     if not any(validation.role == "proof" for validation in series.settings.validation):

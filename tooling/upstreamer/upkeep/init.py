@@ -8,7 +8,7 @@ from upstreamer.base import files
 from upstreamer.base.locks import Say
 from upstreamer.upkeep.nightly_workflow import Workflow, plan_workflow
 from upstreamer.workspace.packaged import shipped
-from upstreamer.workspace.paths import STATE, Workspace
+from upstreamer.workspace.paths import STATE, Workspace, is_record
 
 _ATTRIBUTES = b"# A patch's line ends are part of its change.\n*.patch -text -whitespace\n"
 
@@ -59,7 +59,10 @@ def _copy_examples(workspace: Workspace) -> list[str]:
         for source in sorted(
             filter(Path.is_file, paths), key=lambda path: path.name == "series.toml"
         ):
-            target = workspace.root / top / source.relative_to(shipped(top))
+            inside = top / source.relative_to(shipped(top))
+            if is_record(inside):
+                continue  # what someone ran in a source checkout is no part of an example
+            target = workspace.root / inside
             if target.exists():
                 if target.read_bytes() != source.read_bytes():
                     kept.append(workspace.label(target))

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from upstreamer.base import files, locks
 from upstreamer.base.errors import InputError, suggest
@@ -12,6 +12,9 @@ from upstreamer.workspace import tomlfile
 from upstreamer.workspace.settings import Upstream
 
 STATE = ".upstreamer"
+# The records that upstreamer writes and git tracks: in a series' folder, and in an upstream's.
+EVIDENCE, PUBLISHED = "evidence", "published"
+RESOLUTIONS = "resolutions"
 _BESIDE_CLONE = "upstreamer-workspace"
 _DESCRIPTION = "description.md"
 _STALE_DESCRIPTION = "description.stale.md"
@@ -167,6 +170,12 @@ def clone_root(inside: Path) -> Path | None:
         git_folder = (tops[0] / link).resolve()
         return next((top for top in tops[1:] if git_folder.is_relative_to(top / ".git")), tops[0])
     return tops[0] if tops else None
+
+
+def is_record(path: PurePath) -> bool:
+    """Whether a path, from the workspace's root, is one of the records under patches/."""
+    is_in_patches = path.parts[0] == "patches" and path.suffix == ".json"
+    return is_in_patches and path.parent.name in (EVIDENCE, PUBLISHED, RESOLUTIONS)
 
 
 def is_local_path(url: str) -> bool:

@@ -12,6 +12,7 @@ from upstreamer.cli.shared.session import Fields
 from upstreamer.cli.shared.terminal import printable, short_path, table
 from upstreamer.evidence import cases
 from upstreamer.evidence.run import SIDES, Cause, Run
+from upstreamer.evidence.store import local_folder
 from upstreamer.evidence.verdicts import Judgement, Tally
 from upstreamer.evidence.wording import POSITION_HEADINGS, counted, name_suspects, position_rows
 
@@ -73,7 +74,7 @@ def fields(judgement: Judgement, evidence: Path) -> Fields:
 
 
 def _side_fields(tally: Tally, failures: list[cases.FailureGroup], evidence: Path) -> Fields:
-    side = tally.side
+    side, folder = tally.side, local_folder(evidence, tally.run.id)
     return {
         "status": side.status,
         "seconds": side.seconds,
@@ -82,7 +83,7 @@ def _side_fields(tally: Tally, failures: list[cases.FailureGroup], evidence: Pat
         "total": tally.total,
         "seed": tally.seed,
         "failures": msgspec.to_builtins(failures),
-        "logs": [evidence / tally.run.id / log.name for log in side.logs],
+        "logs": [folder / log.name for log in side.logs] if folder else [],
     }
 
 
@@ -97,7 +98,8 @@ def lines(judgements: Sequence[Judgement], evidence: Path, runs: Sequence[Run] =
             details.append(f"from earlier runs; not run this time: {run.skipped}")
         if is_bad(judgement.verdict):
             quoted_runs = dict.fromkeys(judgement.tally(side).run.id for side in SIDES)
-            details += [f"logs: {short_path(evidence / run_id)}" for run_id in quoted_runs]
+            folders = filter(None, (local_folder(evidence, run_id) for run_id in quoted_runs))
+            details += [f"logs: {short_path(folder)}" for folder in folders]
         reason = printable(judgement.reason.partition("\n")[0])
         rows.append((judgement.validation.name, f"{coloured(judgement.verdict)}: {reason}"))
         rows += [("", f"  {printable(detail)}") for detail in details]

@@ -15,8 +15,8 @@ from upstreamer.evidence.bundle import Packed
 from upstreamer.evidence.current import current_headline, current_result, standings
 from upstreamer.evidence.run import Run
 from upstreamer.evidence.store import RECORD, EvidenceStore, check_record, logs_of, oldest_first
-from upstreamer.evidence.transfer.listing import Listed, listed, verdict_of
-from upstreamer.evidence.verdicts import Result
+from upstreamer.evidence.transfer.listing import Listed, listed
+from upstreamer.evidence.verdicts import Result, verdict_of
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
 from upstreamer.workspace.paths import Workspace
@@ -46,9 +46,11 @@ def import_(context: Context, path: Path) -> dict[str, ImportedRuns]:
                 done[name] = plan = _plan(workspace, name, offered)
                 if plan.outdates:
                     workspace.set_description_aside(name)
-                if plan.new:
-                    folders = {run_id: staged / name / run_id for run_id in plan.new}
-                    EvidenceStore(workspace, name).add(folders)
+                # Also the whole logs of runs that git has brought already.
+                store = EvidenceStore(workspace, name)
+                whole = {listed.run.id for listed in plan.runs if not listed.run.is_portable}
+                if run_ids := sorted({*plan.new, *whole.difference(store.local_ids())}):
+                    store.add({run_id: staged / name / run_id for run_id in run_ids})
     return done
 
 
@@ -100,9 +102,9 @@ def _plan(workspace: Workspace, name: str, offered: Offered) -> ImportedRuns:
     series, store = load_series(workspace, name), EvidenceStore(workspace, name)
     here, stored = set(store.run_ids()), store.runs()
     own = {packed: run for packed, run in offered.items() if packed.series == name}
-    for packed in own:
+    for packed, run in own.items():
         if packed.id in here:
-            _require_the_same(workspace, packed)
+            _require_the_same(workspace, packed, run, stored)
         elif (place := store.folder / packed.id).is_symlink() or place.is_file():
             raise InputError(f"{workspace.label(place)} is in the way of a run")
     new = {run.id: run for run in own.values() if run.id not in here}
@@ -119,14 +121,23 @@ def _plan(workspace: Workspace, name: str, offered: Offered) -> ImportedRuns:
     return ImportedRuns(runs, list(new), result, current_headline(after), outdates)
 
 
-def _require_the_same(workspace: Workspace, packed: Packed) -> None:
-    for file in packed.files:
-        path = workspace.evidence / packed.member(file)
-        if not path.is_file() or files.sha256_of(path) != file.sha256:
-            raise IntegrityError(
-                f"the run {packed.id} is here already with other content: {workspace.label(path)}",
-                "Nothing was imported. If the one here is damaged, move its folder away.",
-            )
+def _require_the_same(workspace: Workspace, packed: Packed, run: Run, stored: list[Run]) -> None:
+    """Whole runs must have the same files. A portable record can only be of the same run."""
+    store = EvidenceStore(workspace, packed.series)
+    folder, differing = store.folder / packed.id, []
+    if folder.is_dir() and not run.is_portable and not store.read_local(run.id).is_portable:
+        hashes = {folder / file.name: file.sha256 for file in packed.files}
+        differing = [p for p in hashes if not p.is_file() or files.sha256_of(p) != hashes[p]]
+    if not any(known.identity == run.identity for known in stored):
+        differing += [file.path for file in store.tracked_files() if file.stem == run.id] or [
+            folder
+        ]
+    if differing:
+        place = workspace.label(differing[0])
+        raise IntegrityError(
+            f"the run {packed.id} is here already with other content: {place}",
+            "Nothing was imported. If the one here is damaged, move it away.",
+        )
 
 
 def _unpack(path: Path, offered: Offered, folder: Path) -> None:

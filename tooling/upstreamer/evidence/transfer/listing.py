@@ -8,18 +8,17 @@ from upstreamer.evidence import published
 from upstreamer.evidence.current import inputs_now
 from upstreamer.evidence.run import Inputs, Run
 from upstreamer.evidence.staleness import changes
-from upstreamer.evidence.store import EvidenceStore
-from upstreamer.evidence.verdicts import Verdict, judge
+from upstreamer.evidence.store import EvidenceStore, local_folder
+from upstreamer.evidence.verdicts import Verdict, verdict_of
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.paths import Workspace
-from upstreamer.workspace.settings import as_recorded
 
 
 @dataclass(frozen=True)
 class Listed:
     run: Run
-    folder: Path
+    place: Path  # its folder on this machine, or else its tracked record
     verdict: Verdict  # of this run alone; a validation's is that of its pool
     changed: list[str]  # empty if it is current
     cited: bool
@@ -33,11 +32,14 @@ def list_runs(context: Context, name: str) -> list[Listed]:
 def listed(workspace: Workspace, series: StoredSeries, runs: Sequence[Run]) -> list[Listed]:
     now = inputs_now(workspace, series, (run.inputs for run in runs))
     cited = published.read(workspace, series.name).cited
-    listed = []
+    store, listed = EvidenceStore(workspace, series.name), []
+    in_git = {file.stem: file for file in store.tracked_files()}
     for run in runs:
-        folder = workspace.evidence / series.name / run.id
+        place = local_folder(store.folder, run.id) or (
+            in_git[run.id].path if run.id in in_git else store.folder / run.id
+        )
         changed = changed_since(run, now, f"the series has no validation {run.validation}")
-        listed.append(Listed(run, folder, verdict_of(run), changed, run.id in cited))
+        listed.append(Listed(run, place, verdict_of(run), changed, run.id in cited))
     return listed
 
 
@@ -45,7 +47,3 @@ def changed_since(run: Run, now: Mapping[str, Inputs], if_gone: str) -> list[str
     """Nothing if it is current. As in a pool, the validation's name only serves the wording."""
     every = {name: changes(run.inputs, inputs) for name, inputs in now.items()}
     return every.get(run.validation, [if_gone]) if all(every.values()) else []
-
-
-def verdict_of(run: Run) -> Verdict:
-    return judge(as_recorded(run.validation, run.inputs.settings), [run]).verdict

@@ -12,7 +12,7 @@ from upstreamer.evidence import rebases
 from upstreamer.evidence.current import standings
 from upstreamer.evidence.pools import possible_pools
 from upstreamer.evidence.published import citations_of
-from upstreamer.evidence.store import EvidenceStore
+from upstreamer.evidence.store import EvidenceStore, new_run_id
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import load_series
 
@@ -53,8 +53,11 @@ def prune(
         if odd := {run.id for run in runs}.symmetric_difference(store.run_ids()):
             raise IntegrityError(f"the evidence of {name} is damaged: {min(odd)} was renamed")
         removed = [run.id for run in runs if run.id not in kept]
-        if removed and not dry_run:
-            store.remove(removed)
+        # The logs of repeated skips, and of runs that git has taken away.
+        unused = set(store.local_ids()) - {run.id for run in runs}
+        old_logs = [run_id for run_id in unused if run_id < new_run_id(limit)]
+        if (removed or old_logs) and not dry_run:
+            store.remove([*removed, *old_logs])
     notes = []
     if "maybe-cited" in kept.values():
         notes.append(f"nothing is pruned, since {doubt}; if it cites none, add --not-cited")
