@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,29 +107,16 @@ def finish(child: Child) -> Finished:
     return Finished(child.returncode, stdout, stderr)
 
 
-def stream(
-    command: Sequence[str | Path],
-    on_line: Callable[[bytes], None],
-    *,
-    env: Mapping[str, str],
-    stderr: Path,
-) -> int:
+@contextmanager
+def in_own_session(command: Sequence[str], env: Mapping[str, str], stderr: Path) -> Iterator[Child]:
     """Run a program out of the terminal's reach, so that Ctrl-C ends it in order, through us."""
     with stderr.open("wb") as log, _explained(command):
         child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=env,
-            start_new_session=True,
+            command, stdin=PIPE, stdout=PIPE, stderr=log, env=env, start_new_session=True
         )
     try:
-        with ended_on_exit(child):
-            for line in child.stdout or ():
-                on_line(line)
-            child.wait()
-        return child.returncode
+        with suppress(BrokenPipeError), ended_on_exit(child):
+            yield child
     finally:
         reaper.kill_all(lambda: reaper.in_session(child.pid))
 
@@ -149,7 +136,7 @@ def ended_on_exit(child: Child) -> Iterator[None]:
     with trace.timed(f"process {child.pid}", command) as ending, child:
         try:
             yield
-            ending.text = f"exit code {child.returncode}"
+            ending.text = "stopped" if child.poll() is None else f"exit code {child.returncode}"
         finally:
             if child.poll() is None:
                 family = reaper.descendants(child.pid)

@@ -21,6 +21,7 @@ class ProgramStart:
     imports: list[str] = field(default_factory=list)  # statements that it is sure to run as it is
     # Those that it may never reach, or only after it has put stand-ins in place.
     later_imports: list[str] = field(default_factory=list)
+    prepares_imports: bool = False  # it runs code that could change what a later import does
     pytest: list[str] | None = None  # the arguments, if it starts pytest
     folder: Path | None = None  # which Python adds to the import path
     missing: str | None = None  # a program or a file that it names, and that is not there
@@ -35,12 +36,12 @@ def of_script(file: Path, package: str = "") -> ProgramStart:
     except (SyntaxError, ValueError):  # the ranks' Python, which may be newer, has the last word
         start.imports = [f"compile(open({str(file)!r}, 'rb').read(), {file.name!r}, 'exec')"]
         start.unread = f"the imports of {file.name}, which upstreamer's own Python cannot read"
+        start.prepares_imports = True
         return start
-    is_prepared = False
     for node in body:
-        is_sure = isinstance(node, ast.Import | ast.ImportFrom) and not is_prepared
+        is_sure = isinstance(node, ast.Import | ast.ImportFrom) and not start.prepares_imports
         (start.imports if is_sure else start.later_imports).extend(_imports_in(node, package))
-        is_prepared = is_prepared or _may_prepare_imports(node)
+        start.prepares_imports = start.prepares_imports or _may_prepare_imports(node)
     return start
 
 

@@ -1,6 +1,5 @@
 """Run one validation, before and after, and store what happened."""
 
-import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,7 +19,7 @@ from upstreamer.evidence.overrides import Overrides
 from upstreamer.evidence.run import RULES, Cause, Pair, Run, Side
 from upstreamer.evidence.store import EvidenceStore, new_run_id
 from upstreamer.harness.shared.devices import DEVICES, Accelerator, this_machine
-from upstreamer.harness.shared.job import SEED_FAMILY, Job
+from upstreamer.harness.shared.job import Job
 from upstreamer.harness.shared.reports import Progress, Report
 from upstreamer.redaction.cleaner import Cleaner
 from upstreamer.redaction.redactor import own_names
@@ -45,6 +44,7 @@ from upstreamer.validate.job import (
     withheld_notes,
 )
 from upstreamer.validate.native_parts import BuildError
+from upstreamer.validate.opening import opening_of
 from upstreamer.validate.sides import unusable
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
@@ -87,6 +87,7 @@ class Recorder:
     options: RunOptions
     sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
     own: Collection[str] = ()  # more files that an overlay must take from the tree
+    harness: local.LocalHarness | None = None  # one that other runs use too
 
     def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
         """Run on this machine. A run that is stored `elsewhere` is no evidence."""
@@ -142,7 +143,8 @@ class Recorder:
         given = self.options.overrides
         validation = overrides.applied(self.validation, given.changes(self.validation))
         # A chosen seed replays its pair alone, unless more are asked for.
-        first = secrets.randbelow(1 << 26) * SEED_FAMILY if given.seed is None else given.seed
+        first = self.harness.first_seed if self.harness else local.new_seed()
+        first = first if given.seed is None else given.seed
         count = given.repeat or (validation.repeat if given.seed is None else 1)
         launcher = given.launcher or validation.usual_launcher
         return RunPlan(validation, launcher, range(first, first + count))
@@ -221,6 +223,10 @@ class Recorder:
                 return staged.run
             job, python = ready
             device.bind(job, given)
+            cache = self.context.cache
+            cache.imports.mkdir(exist_ok=True)
+            job.bytecode = str(cache.imports)
+            job.opening = opening_of(job, self.built.repository, staged.trees, python, cache)
             staged = replace(staged, run=_with_devices(staged.run, given))
             collector = Collector(staged, logs)
 
@@ -229,7 +235,8 @@ class Recorder:
                 collector.add(report)
 
             try:
-                failure = local.launch(job, python, on_report)
+                launch = self.harness.launch if self.harness else local.launch
+                failure = launch(job, python, on_report)
             finally:
                 self.context.show_ranks(())
             workspace, cause = self.context.workspace, Cause("launch", (), failure)

@@ -1,9 +1,12 @@
 """Run a series' validations without and with its patches, and judge the evidence."""
 
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal
 
+from upstreamer.base import files
 from upstreamer.base.errors import InputError, StaleError, suggest
 from upstreamer.editing.apply import refuse_unexported, require_committed
 from upstreamer.evidence.current import (
@@ -17,6 +20,7 @@ from upstreamer.evidence.run import Run
 from upstreamer.evidence.verdicts import Judgement, Result, result_of
 from upstreamer.git.checkout import Checkout
 from upstreamer.upstream import trees
+from upstreamer.validate.local import LocalHarness
 from upstreamer.validate.per_patch import AfterPatch, after_each
 from upstreamer.validate.runner import Recorder, RunOptions
 from upstreamer.validate.trials import Trials
@@ -66,11 +70,7 @@ def validate(
         stored, earlier, series, built = load_for_running(context, name, use, only)
         if each and all(validation.role != "guard" for validation in series.settings.validation):
             raise InputError(f"--each runs guards, and {name} has none", 'Add one: role = "guard".')
-        runs = [
-            Recorder(context, series, built, validation, chosen).record()
-            for validation in choose_validations(series, only)
-            for chosen in options.for_each_python(series.settings.needs(validation))
-        ]
+        runs = _record_all(context, series, built, options, only)
         # A description that was rendered before a run with overrides does not disclose that run.
         overridden = any(run.overrides for run in runs)
         if overridden or earlier != current_result(standings(workspace, stored)):
@@ -84,6 +84,30 @@ def validate(
             every = [*judgements, *(judgement for step in steps for judgement in step.judgements)]
             return replace(validated, result=result_of(every), each=steps)
     return validated
+
+
+def _record_all(
+    context: Context,
+    series: StoredSeries,
+    built: trees.SeriesCommits,
+    options: RunOptions,
+    only: Collection[str],
+) -> list[Run]:
+    """The validations share a harness for each interpreter, and so its warm parents."""
+    with ExitStack() as stack:
+
+        @cache
+        def harness_for(_python: str | None) -> LocalHarness:
+            folder = stack.enter_context(files.scratch(context.cache.scratch))
+            return stack.enter_context(LocalHarness.open(folder))
+
+        return [
+            Recorder(
+                context, series, built, validation, chosen, harness=harness_for(chosen.python)
+            ).record()
+            for validation in choose_validations(series, only)
+            for chosen in options.for_each_python(series.settings.needs(validation))
+        ]
 
 
 def choose_validations(series: StoredSeries, names: Collection[str]) -> list[Validation]:

@@ -24,6 +24,7 @@ class Cache:
         self.environments = self.root / "environments"
         self.builds = self.root / "builds"
         self.sides = self.root / "sides"
+        self.imports = self.root / "imports"  # bytecode, and what the warm parents can import
         self.scratch = self.root / "scratch"
         self.replies = self.root / "replies"
         self.checked_clones: set[Path] = set()  # for damage, once in each command

@@ -29,7 +29,7 @@ from ..shared import messages, reaper, variables
 from ..shared.devices import DEVICES
 from ..shared.events import CannotFork, Ended, EventLog
 from ..shared.job import Launch
-from . import program
+from . import program, scout
 
 # Compiled code reads these as it loads, where we cannot see that.
 _READ_NATIVELY = (
@@ -51,6 +51,7 @@ class WarmParent:
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._children: dict[int, EventLog] = {}
         self._read_at_import: set[str] = set()  # names of variables
+        self._read_by_dependencies: set[str] = set()
 
     def serve(self) -> None:
         """Answer the supervisor, which sends one request at a time, and report children's ends."""
@@ -69,25 +70,25 @@ class WarmParent:
             method, *arguments = json.loads(line)
             self._connection.sendall(messages.encode(getattr(self, method)(*arguments)))
 
-    def preload(self, modules: list[str]) -> None:
-        """Import torch and these modules, and note the settings that they read meanwhile."""
-        environ: Any = type(os.environ)
-        get = environ.__getitem__
-
-        def noting(variables: object, name: Any) -> object:
-            if isinstance(name, str) and name.startswith(_SETTINGS):
-                self._read_at_import.add(name)
-            return get(variables, name)
-
+    def preload(self, modules: list[str], dependencies: list[str]) -> None:
+        """Import these, and note the variables that they read meanwhile."""
         gc.disable()
-        environ.__getitem__ = noting
-        importlib.import_module("torch.distributed")
-        for name in modules:
-            with contextlib.suppress(Exception):  # a rank will say why
-                importlib.import_module(name)
-        environ.__getitem__ = get
+        with variables.noting_reads() as read:
+            importlib.import_module(modules[0])  # torch, whose failure ends the job
+            _import_quietly(modules)
+        self._read_at_import.update(name for name in read if name.startswith(_SETTINGS))
+        with variables.noting_reads() as read:
+            _import_quietly(dependencies)
+        self._read_by_dependencies |= read
         gc.freeze()  # or each child's collector would copy every page that it looks at
         gc.enable()
+
+    def scout(self, launch_file: str) -> None:
+        launch = messages.load(Launch, launch_file)
+        if opening := launch.job.opening:
+            reaper.wait_for(self._fork(lambda: scout.explore(launch, opening)))
+            if not os.path.exists(opening.steps_file):  # the imports hang or crash
+                messages.store(opening.steps_file, [])
 
     def describe(self, device: str, ranks: int) -> tuple[dict[str, str], list[str]]:
         """The versions and the accelerators. A child asks, since a started device cannot fork."""
@@ -163,6 +164,10 @@ class WarmParent:
                 was_read = name in self._read_at_import or name.startswith(_READ_NATIVELY)
                 if was_read and value != at_fork.get(name):
                     give_up(f"the program sets {name}, which torch reads when it is imported")
+                # A plugin of pytest's can do this, ahead of the imports that the scout ran.
+                is_early = sys.modules.keys().isdisjoint(events.launch.job.packages)
+                if is_early and name in self._read_by_dependencies and value != at_fork.get(name):
+                    give_up(f"the program sets {name}, which a dependency reads when imported")
 
         for folder in filter(os.path.isdir, program.first_on_path(events.launch)):
             for entry in os.listdir(folder):
@@ -191,6 +196,12 @@ class WarmParent:
             traceback.print_exc(file=sys.__stderr__)
         finally:
             os._exit(1)
+
+
+def _import_quietly(modules: list[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # a rank will say why
+            importlib.import_module(name)
 
 
 def _exit(code: int) -> NoReturn:

@@ -21,7 +21,7 @@ from ..shared.activity import END_OF_TEST, Operation
 from ..shared.devices import DEVICES
 from ..shared.events import EventLog
 from ..shared.job import Launch, derive_seed
-from . import hooks, interactive
+from . import bytecode, hooks, interactive
 from .comms import Comms
 from .debugger import Debugger
 from .files import ImportWatch, WorkspaceWatch
@@ -59,6 +59,8 @@ class Watch:
             interactive.import_without_collecting()
             if is_launched and job.program == "pytest" and wishes.added_arguments:
                 interactive.ChosenTests(log.launch, wishes)
+        if job.bytecode:
+            bytecode.keep_by_content(log.launch.side.tree, job.bytecode)
         self._imports, self.workspace = ImportWatch(log), WorkspaceWatch(log)
         self._heartbeat = Heartbeat(log, self._comms, self._imports)
         atexit.register(let_gloo_come_to_rest)  # the first to be registered is the last to run

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from .messages import Message
@@ -37,6 +37,23 @@ class Interactive(Message):
     expects_debugger: bool  # so the program's own time limits are lifted
 
 
+class Opening(Message):
+    """How the program begins, from which a warm parent learns what else it can import."""
+
+    statements: list[str]  # the imports that it is sure to run before anything else
+    folders: list[str]  # of the tree, which pytest puts on the import path by then
+    patched: list[str]  # how the `place` of each step begins in which the sides differ
+    steps_file: str  # keeps what the scout finds, for later jobs with the same before side
+
+
+@dataclass(frozen=True)
+class ImportStep:
+    """Either a dependency that is loaded, or a place in the tree that runs for the first time."""
+
+    module: str = ""
+    place: str = ""  # "FILE:" for its top level, "FILE:FUNCTION", or "PATH:*" if it is only read
+
+
 class Job(Message):
     """One validation: both sides, and all repeats."""
 
@@ -65,6 +82,8 @@ class Job(Message):
     not_inputs: list[str]  # folders whose files are not the user's, even inside the workspace
     folder: str  # which all nodes see
     interactive: Interactive | None = None
+    opening: Opening | None = None
+    bytecode: str = ""  # a folder that keeps the bytecode of the trees' files, by their content
     master: str = LOOPBACK  # the address of the rendezvous
     # Each node fills in its own:
     node: int = 0

@@ -143,6 +143,10 @@ class Steady(Report, tag="steady"):
     """The job has outlived its latest side by so long that its own end cannot have failed that."""
 
 
+class JobDone(Report, tag="job-done"):
+    """The supervisor waits for another job."""
+
+
 class LauncherEnded(Report, tag="failure"):
     code: int
 

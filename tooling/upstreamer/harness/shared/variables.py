@@ -1,7 +1,9 @@
 """The environment variables that ranks get, in the order in which they are added."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from .credentials import without_forge_tokens
 from .devices import DEVICES
@@ -53,6 +55,23 @@ def from_command() -> dict[str, str]:
     if paths := env.get("PYTHONPATH"):
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     return env
+
+
+@contextmanager
+def noting_reads() -> Iterator[set[str]]:
+    """The names of the variables that Python code looks up during the block."""
+    environ: Any = type(os.environ)
+    get, names = environ.__getitem__, set()
+
+    def noting(variables: object, name: str | bytes) -> object:
+        names.add(os.fsdecode(name))
+        return get(variables, name)
+
+    environ.__getitem__ = noting
+    try:
+        yield names
+    finally:
+        environ.__getitem__ = get
 
 
 def git_confined_to(tree: str) -> dict[str, str]:

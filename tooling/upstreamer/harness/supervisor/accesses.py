@@ -75,6 +75,9 @@ class AccessWatch:
                 (touched.created if is_new else touched.modified).add(path)
         touched.overflowed = self._kernel.overflowed
 
+    def close(self) -> None:
+        self._kernel.close()
+
     def end_side(self) -> Touched:
         self.listen()
         return self._touched

@@ -23,8 +23,9 @@ from ..shared.job import Job
 from ..shared.reports import NodeReport, Report
 from . import nodes
 from .main import Supervisor
-from .node import LaunchError, make_temporary
+from .node import make_temporary
 from .nodes import Link, LostNodeError
+from .parents import LaunchError, Parents
 
 # A scheduler signals a job's processes one by one, and a rank may have had its signal before us.
 _SETTLE_SECONDS = 0.3
@@ -126,7 +127,7 @@ def _lead(job: Job, names: list[str], report: _Reporter) -> None:
     for link in links:
         link.send(job.master)
     if not any(node.shortage for node in described):
-        Supervisor(job, report, links).run()
+        Supervisor(job, report, Parents(), links).run()
     for link in links:
         link.send(None)
 

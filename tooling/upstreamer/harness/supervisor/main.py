@@ -13,25 +13,33 @@ from ..shared.reports import LaunchReport, RankProgress, Report, SideReport
 from . import accesses
 from .early_end import cannot_count, could_be_fixed
 from .monitor import CannotForkError, Monitor
-from .node import LaunchError, Node
+from .node import Node
 from .nodes import Link, Nodes
 from .output import Output
+from .parents import LaunchError, Parents
 
 _PROGRESS_SECONDS = 0.5
 
 
-def supervise(job_file: str, command_pid: str) -> None:
-    """Run a job on this machine, and report on standard output."""
+def supervise(command_pid: str) -> None:
+    """Run each job that comes on standard input on this machine, and report on standard output."""
 
     def report(message: Report) -> None:
         sys.stdout.buffer.write(b"\n" + messages.encode(message))
         sys.stdout.flush()
 
-    job = messages.load(Job, job_file)
-    reaper.stand_guard(int(command_pid), job.temporary)
-    os.chdir(job.folder)
+    reaper.stand_guard(int(command_pid))
+    requests, parents = os.fdopen(os.dup(0), "rb"), Parents()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # which the ranks inherit
     try:
-        Supervisor(job, report).run()
+        for request in requests:
+            job = messages.decode(Job, request)
+            reaper.stand_guard(int(command_pid), job.temporary)
+            os.chdir(job.scratch)
+            supervisor = Supervisor(job, report, parents)
+            supervisor.run()
+            supervisor.close()
+            report(reports.JobDone())
     except LaunchError as error:
         report(reports.LauncherEnded(error.args[0]))
     finally:
@@ -39,9 +47,15 @@ def supervise(job_file: str, command_pid: str) -> None:
 
 
 class Supervisor:
-    def __init__(self, job: Job, report: Callable[[Report], None], links: Sequence[Link] = ()):
+    def __init__(
+        self,
+        job: Job,
+        report: Callable[[Report], None],
+        parents: Parents,
+        links: Sequence[Link] = (),
+    ) -> None:
         self._job, self._report = job, report
-        self._nodes = Nodes(job, links)
+        self._nodes = Nodes(job, parents, links)
         self._shown_at = 0.0
         self._sides_with_dynamo: set[str] = set()
 
@@ -54,6 +68,9 @@ class Supervisor:
         self._report(reports.HostReport(hosts[0].versions, models, inherited))
         if DEVICES[job.device].torch_decides and len(models) < sum(job.layout):
             return
+        if job.opening:
+            self._make_tree_ready(job.sides[0])
+            nodes.own.scout(job.sides[0])
         for pair in range(len(job.seeds)):
             try:
                 goes_on = self._run_pair(pair)
@@ -64,6 +81,15 @@ class Supervisor:
             if not goes_on:
                 self._report(reports.EndedEarly())
                 return
+
+    def close(self) -> None:
+        """End all that the job has started, but for the parents."""
+        self._nodes.own.close()
+
+    def _make_tree_ready(self, side: SideJob) -> None:
+        if any(self._nodes.call(Node.is_tree_changed, side.tree)):
+            self._nodes.own.restore_tree(side.tree)  # which all nodes share
+            self._nodes.call(Node.remember_tree, side.tree)
 
     def _run_pair(self, pair: int) -> bool:
         """Returns whether the run is worth going on with."""
@@ -84,9 +110,7 @@ class Supervisor:
         nodes, report = self._nodes, SideReport(pair, name, [])
         folder = tempfile.mkdtemp(prefix=f"{name}-{pair + 1}-", dir=self._job.folder)
         self._report(reports.Starting(pair, name, folder))
-        if any(nodes.call(Node.is_tree_changed, side.tree)):
-            nodes.own.restore_tree(side.tree)  # which all nodes share
-            nodes.call(Node.remember_tree, side.tree)
+        self._make_tree_ready(side)
         nodes.call(Node.begin_side, side.tree)
         output = Output(self._job, folder, self._report)
         try:

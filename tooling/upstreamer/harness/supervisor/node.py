@@ -6,28 +6,27 @@ and answers can travel as JSON, and a process is known by a number that no other
 
 import contextlib
 import fcntl
-import json
 import os
 import selectors
 import shutil
 import signal
-import socket
-import sys
 import tempfile
 import time
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import TypeVar
 
 from ..shared import lockstep, messages, reaper, variables
 from ..shared.devices import DEVICES
 from ..shared.events import Beat, Event, State
 from ..shared.job import (
-    BOOT,
     PARENTS,
     SEED_FAMILY,
     STACK_SIGNAL,
+    ImportStep,
     Job,
     Launch,
+    SideJob,
     count_of,
     count_up,
     derive_seed,
@@ -35,14 +34,11 @@ from ..shared.job import (
 from ..shared.messages import Message
 from ..shared.reports import HostReport
 from .accesses import AccessWatch, Touched
+from .parents import LaunchError, Parents
 
 T = TypeVar("T")
 _PIDS_PER_NODE = 1 << 23  # more than Linux has
 _READ_BYTES = 1 << 20
-
-
-class LaunchError(Exception):
-    """One of our own processes ended, with this exit code."""
 
 
 class News(Message):
@@ -58,42 +54,13 @@ def make_temporary(job: Job) -> None:
     job.temporary = tempfile.mkdtemp(prefix="upstreamer-", dir=parent)
 
 
-class _Parent:
-    """Our end of a warm parent. A request calls a method of `rank.warm_parent.WarmParent`."""
-
-    def __init__(self, env: dict[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            theirs.set_inheritable(True)
-            command = [sys.executable, "-u", BOOT, "rank.warm_parent:serve"]
-            command += [str(os.getpid()), str(theirs.fileno())]
-            to_stderr = [(os.POSIX_SPAWN_DUP2, 2, 1)]  # our own output is for reports
-            self.pid = os.posix_spawn(sys.executable, command, env, file_actions=to_stderr)
-            self._file = ours.makefile("rwb", buffering=0)
-
-    def send(self, *request: object) -> None:
-        with contextlib.suppress(OSError):  # then no answer comes
-            self._file.write(messages.encode(request))
-
-    def answer(self) -> Any:
-        try:
-            return json.loads(self._file.readline())
-        except (OSError, ValueError):
-            raise LaunchError(reaper.wait_for(self.pid)) from None
-
-    def ask(self, *request: object) -> Any:
-        self.send(*request)
-        return self.answer()
-
-
 class Node:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, parents: Parents) -> None:
         self._job, self._forks = job, job.launcher == "fork"
         # A command that starts its own ranks needs torch here only for the evidence's sake.
         is_on_its_own = job.program == "command" and job.once and job.interactive
         self._imports_torch = not is_on_its_own or DEVICES[job.device].torch_decides
-        self._parents: list[_Parent] = []
-        self._hash_seeds: list[int] = []  # the parents'
+        self._parents = parents
         self._trees: dict[str, object] = {}  # the state of each as it was unpacked
         self._sides_begun = 0
         self._accesses = AccessWatch(job)
@@ -108,24 +75,47 @@ class Node:
             hash_seeds = [derive_seed("parent", seed // SEED_FAMILY, n) for n in range(PARENTS)]
             if len(job.processes) == len(job.seeds) == 1:
                 hash_seeds = [hash_seeds[seed % PARENTS]]
-        if not self._parents or hash_seeds != self._hash_seeds:
-            reaper.kill_descendants()
-            reaper.collect()
-            env = variables.before_torch(job)
-            envs = [{**env, "PYTHONHASHSEED": str(hash_seed)} for hash_seed in hash_seeds] or [env]
-            self._parents, self._hash_seeds = list(map(_Parent, envs)), hash_seeds
-        if not self._imports_torch:
-            return
-        for parent in self._parents:
-            parent.send("preload", [*job.preload, *modules] if forks_python else [])
-        for parent in self._parents:
-            parent.answer()
+        env = variables.before_torch(job)
+        envs = [{**env, "PYTHONHASHSEED": str(hash_seed)} for hash_seed in hash_seeds] or [env]
+        torch = ["torch.distributed"] if self._imports_torch else []
+        if forks_python:
+            self._parents.provide(envs, [*torch, *job.preload, *modules], self._dependencies())
+        else:
+            self._parents.provide(envs, torch)
+
+    def scout(self, side: SideJob) -> None:
+        """Learn which dependencies the parents can import, unless an earlier job has."""
+        job = self._job
+        if self._steps() is None:
+            with tempfile.TemporaryDirectory(dir=job.temporary) as folder:
+                launch = Launch("scout", job, side, job.seeds[0], temporary=folder)
+                messages.store(file := os.path.join(folder, "launch"), launch)
+                self._parents.ask("scout", file)
+                self.kill()
+
+    def _steps(self) -> list[ImportStep] | None:
+        """None until the scout has found them."""
+        opening = self._job.opening
+        with contextlib.suppress(OSError, ValueError):
+            return messages.load(list[ImportStep], opening.steps_file) if opening else []
+        return None
+
+    def _dependencies(self) -> list[str]:
+        """Those that are imported before the sides first differ."""
+        patched = tuple(self._job.opening.patched) if self._job.opening else ()
+        alike = takewhile(lambda step: not step.place.startswith(patched), self._steps() or [])
+        return [step.module for step in alike if step.module]
 
     def describe(self) -> HostReport:
         job = self._job
         if not self._imports_torch:
             return HostReport({}, [])
-        return HostReport(*self._parents[0].ask("describe", job.device, job.layout[job.node]))
+        return HostReport(*self._parents.ask("describe", job.device, job.layout[job.node]))
+
+    def close(self) -> None:
+        self.kill()
+        self._pipes.close()
+        self._accesses.close()
 
     def stop_forking(self) -> None:
         self.kill()
@@ -186,10 +176,10 @@ class Node:
         """Returns the store's port. Under torchrun, this also starts the node's ranks."""
         if self._job.once:
             return None
-        return int(self._parents[0].ask("host_store", self._launch.file("launch"), not self._forks))
+        return int(self._parents.ask("host_store", self._launch.file("launch"), not self._forks))
 
     def start(self, port: int | None) -> None:
-        job, file, parents = self._job, self._launch.file("launch"), self._parents
+        job, file, parents = self._job, self._launch.file("launch"), self._parents.running
         if self._forks or job.once:
             for rank in job.own_processes:
                 parent = parents[(self._launch.seed + rank) % PARENTS % len(parents)]
@@ -273,12 +263,12 @@ class Node:
 
     def _launched(self) -> list[int]:
         """Every living process that a launch has started, directly or not."""
-        parents = {parent.pid for parent in self._parents}
+        parents = {parent.pid for parent in self._parents.running}
         return [pid for pid in reaper.descendants(os.getpid()) if pid not in parents]
 
     def _check_parents(self) -> None:
         for pid, code in reaper.collect():
-            if any(parent.pid == pid for parent in self._parents):
+            if any(parent.pid == pid for parent in self._parents.running):
                 raise LaunchError(code)
 
 

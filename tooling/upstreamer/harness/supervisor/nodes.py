@@ -15,7 +15,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..shared import messages
 from ..shared.job import Job
-from .node import LaunchError, Node
+from .node import Node
+from .parents import LaunchError, Parents
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,8 +59,8 @@ class Link:
 
 
 class Nodes:
-    def __init__(self, job: Job, links: Sequence[Link]) -> None:
-        self.own, self._links = Node(job), links
+    def __init__(self, job: Job, parents: Parents, links: Sequence[Link]) -> None:
+        self.own, self._links = Node(job, parents), links
 
     def call(
         self, method: Callable[Concatenate[Node, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -104,7 +105,7 @@ def _offset(link: Link) -> tuple[float, float]:
 
 def serve(job: Job, link: Link) -> None:
     """Be a node for the supervisor at the other end, until it sends None."""
-    node = Node(job)
+    node = Node(job, Parents())
     while request := link.receive():
         method = getattr(node, request[0])
         arguments = map(messages.convert, method.__annotations__.values(), request[1:])
