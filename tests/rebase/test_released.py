@@ -66,6 +66,8 @@ def test_taking_it_back_first_is_loud_everywhere(one, up, way):
     stored, code = one.stored(), 3 if way == "conflict" else 1
     checked = one.text("rebase", "--check")
     assert (checked.code, "TAKEN BACK" in checked.err, one.stored()) == (code, True, stored)
+    if way == "force-push":
+        assert one.run("rebase", "toy/fix", "--check").code == code
     assert "TAKEN BACK" in one.text("status").out
     report = Report(one)
     assert report.outcome.row["standing"] == "taken back"

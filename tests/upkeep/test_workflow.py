@@ -115,6 +115,7 @@ def test_the_install_step_never_asks_an_index_for_the_name(empty, monkeypatch, t
     assert (done.returncode, done.stdout) == (0, f"-m pip install {SOURCE}\n")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 def test_a_night_starts_from_the_earlier_ones_and_sees_a_landing_undone(ws, upstream, tmp_path):
     def night(number):

@@ -109,7 +109,7 @@ class _Rebases:
         context, check = self._context, self._check
         watched = run.watched(context, names) if onto in (None, NIGHTLY) else []
         chosen = context.select(names) if watched else self._session.active_series(names)
-        moving = run.in_order(context, chosen)
+        moving = run.to_move(context, chosen, watched if onto is None else [])
         self._named = names
         with run.rebasing(context, onto, check=check, options=options, reapply=reapply) as rebasing:
             self._rebase_all(moving, rebasing)

@@ -104,7 +104,8 @@ def _lines(status: SeriesStatus, step: NextStep, evidence: Path) -> list[str]:
     details = [f"reason: {settings.reason}"] if settings.reason else []
     if status.link:
         details.append(status.link.summary)
-    if status.check and (undone := status.check.report.taken_back_in):
+    undone = status.check and status.check.report.taken_back_in
+    if undone and settings.state in ("active", "landed"):
         details.append(f"TAKEN BACK: upstream undid it in {short(undone)}, so keep the patch")
     if status.rebasing:
         details.append("a rebase is waiting for --continue or --abort")

@@ -65,6 +65,12 @@ def watched(context: Context, names: Sequence[str]) -> list[str]:
     return [name for name in context.select(names, every_state=True) if is_watched(name)]
 
 
+def to_move(context: Context, names: Sequence[str], only_watched: Sequence[str]) -> list[str]:
+    """The series in order, without those whose landing was found and that `watch` looks after."""
+    found = [name for name in only_watched if load_settings(context.workspace, name).landed_in]
+    return in_order(context, [name for name in names if name not in found])
+
+
 def in_progress(context: Context) -> list[str]:
     names = context.workspace.series_names()
     return [

@@ -62,6 +62,9 @@ def _retired(status: SeriesStatus) -> NextStep | None:
         return NextStep(None, f"drop the patch from {settings.released_in} on")
     if report and report.released_in:
         return _rebase(status, f"{report.released_in} holds it, so the watch can end")
+    if settings.landed_in is None and not (report and report.landed_in):
+        why = "it was retired by hand, and no search has found it upstream yet"
+        return _step(why, "rebase", status.series.upstream_name, "--check")
     options = ("--check", "--validate") if report and report.edited_in else ("--check",)
     return _step("keep the patch until a release holds it", "rebase", name, *options)
 
