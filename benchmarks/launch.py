@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 RANKS = 4
-TARGETS = {1: 4, 10: 15}  # by the number of pairs
+TARGETS = {1: 5, 10: 20}  # by the number of pairs
 SCRIPT = """\
 import torch
 import torch.distributed as dist
@@ -52,8 +52,8 @@ def upstreamer(root: Path, *arguments: object, start: tuple[str, ...] = ()) -> d
     return json.loads(done.stdout)
 
 
-def set_up(root: Path) -> None:
-    os.environ.update(UPSTREAMER_CACHE=str(root / "cache"), GLOO_SOCKET_IFNAME="lo")
+def set_up(root: Path, cache: Path) -> None:
+    os.environ.update(UPSTREAMER_CACHE=str(cache), GLOO_SOCKET_IFNAME="lo")
     git = ("git", "-C", root / "toy", "-c", "user.name=Benchmark", "-c", "user.email=b@example.org")
     run("git", "init", root / "toy")
     for side, source in SOURCES.items():
@@ -97,7 +97,7 @@ def main() -> None:
     profile = parser.parse_args().profile
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        set_up(root)
+        set_up(root, root / "cache")
         with_upstreamer(root, 1)  # so that neither way is the first to read torch from disk
         print(f"{RANKS} ranks on {len(os.sched_getaffinity(0))} cores, whole commands")
         for pairs, target in TARGETS.items():

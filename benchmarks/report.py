@@ -41,7 +41,7 @@ for path in pathlib.Path(sys.argv[1]).glob("*/*/*/run.json"):
 
 def record(root: Path) -> Path:
     """One real run."""
-    set_up(root)
+    set_up(root, root / "cache")
     (root / "ws/validation/mean.py").write_text(SCRIPT)
     settings = root / "ws/patches/toy/mean/series.toml"
     text = settings.read_text().replace("wrong mean", "hang")

@@ -7,7 +7,9 @@ One run passes through these modules, in this order:
     needed_paths   skips it if a file that it `needs` is missing
     environments/  the interpreter that the ranks use
     job            each side's tree, and the job for the harness; `packages` names the upstream's
+    tree_folder    the folders that hold those trees, and stay in the cache for the next run
     native_parts   builds a tree, or lays it over the installed package
+    opening        what the warm parents may import on the ranks' behalf
     local          starts the harness on this machine, where `cluster` would use a scheduler
     collector      gathers the harness's reports into pairs of sides
     sides          one side's record; `passing` finds the failures that exit code 0 hides

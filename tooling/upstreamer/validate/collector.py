@@ -49,7 +49,7 @@ class Collector:
             self._add_side(report)
 
     def _add_side(self, report: reports.SideReport) -> None:
-        staged, name = self._staged, _side_behind(report.side)
+        staged, name = self._staged, side_behind(report.side)
         if name == "before":
             self._failed_imports_before = {event.module for event in failed_imports(report)}
         may_be_new = name == "before" and not report.matched  # which `fails_with` asks for
@@ -88,7 +88,7 @@ class Collector:
         return self._running is None and (self._ended_early or expected <= set(self._sides))
 
     def _tree(self, name: str) -> str:
-        return self._staged.trees[_side_behind(name)]
+        return self._staged.trees[side_behind(name)]
 
     def void(self, cause: Cause) -> None:
         """The job did not run to its end, so no side counts, but for a failure that is not the bug.
@@ -135,5 +135,5 @@ class Collector:
         return pairs
 
 
-def _side_behind(name: str) -> str:
+def side_behind(name: str) -> str:
     return "before" if name == CONTROL else name

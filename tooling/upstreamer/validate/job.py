@@ -59,7 +59,10 @@ def prepare(
     trees: dict[str, str],
     folder: Path,
     only: OneSide | None = None,
+    kept: Mapping[str, Path] | None = None,
 ) -> PreparedJob:
+    """`kept` are the sides' folders, if the caller lays those out, and resets them as they run."""
+    kept = {only.name: only.root} if only else kept
     upstream, validation = series.upstream, plan.validation
     listings = {name: repository.entries(tree) for name, tree in trees.items()}
     offered = {
@@ -73,8 +76,8 @@ def prepare(
 
     sides = []
     for name in [only.name] if only else trees:
-        root = only.root if only else folder / name / "tree"
-        if not only:
+        root = kept[name] if kept else folder / name / "tree"
+        if not kept:
             repository.unpack(trees[name], root)
         roots = [str(root / path) for path in upstream.import_path]
         sides.append(SideJob(name=name, tree=str(root), import_path=roots))
@@ -114,6 +117,7 @@ def prepare(
         sides=sides,
         scratch=str(folder),
         interactive=only.interactive if only else None,
+        awaits_trees=bool(kept),
     )
     absent = {name: either - own for name, own in offered.items()}
     return PreparedJob(job, trees, absent)

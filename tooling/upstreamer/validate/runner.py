@@ -1,6 +1,7 @@
 """Run one validation, before and after, and store what happened."""
 
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -19,8 +20,8 @@ from upstreamer.evidence.overrides import Overrides
 from upstreamer.evidence.run import RULES, Cause, Pair, Run, Side
 from upstreamer.evidence.store import EvidenceStore, new_run_id
 from upstreamer.harness.shared.devices import DEVICES, Accelerator, this_machine
-from upstreamer.harness.shared.job import Job
-from upstreamer.harness.shared.reports import Progress, Report
+from upstreamer.harness.shared.job import Job, count_up
+from upstreamer.harness.shared.reports import Progress, Report, Starting
 from upstreamer.redaction.cleaner import Cleaner
 from upstreamer.redaction.redactor import own_names
 from upstreamer.redaction.runs import settings_with_hashed_secrets, without_secrets
@@ -30,7 +31,7 @@ from upstreamer.upstream.side_trees import side_trees
 from upstreamer.upstream.whole_trees import build_repository, whole_tree
 from upstreamer.validate import local, native_parts, needed_paths
 from upstreamer.validate.build_run import conclude, news_of
-from upstreamer.validate.collector import Collector
+from upstreamer.validate.collector import Collector, side_behind
 from upstreamer.validate.environments import failures, interpreters, layers
 from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.validate.environments.layers import Environment
@@ -46,6 +47,7 @@ from upstreamer.validate.job import (
 from upstreamer.validate.native_parts import BuildError
 from upstreamer.validate.opening import opening_of
 from upstreamer.validate.sides import unusable
+from upstreamer.validate.tree_folder import KeptSides
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.needs import NIGHTLY, Needs
@@ -150,9 +152,9 @@ class Recorder:
         return RunPlan(validation, launcher, range(first, first + count))
 
     def stage(
-        self, run: Run, plan: RunPlan, folder: Path
+        self, run: Run, plan: RunPlan, folder: Path, kept: KeptSides | None = None
     ) -> tuple[StagedRun, tuple[Job, Interpreter] | None]:
-        """Prepare the trees and the environment.
+        """Prepare the trees and the environment. The trees go into `folder`, or else into `kept`.
 
         There is no job if a side cannot be made, or if the run is skipped for a path in `needs`.
         """
@@ -171,7 +173,8 @@ class Recorder:
             return StagedRun(run=replace(run, skipped=why), validation=stored), None
         environment = self.environment(*reversed(whole.values()))
         python = environment.python
-        prepared = prepare(workspace, cache, series, plan, self.built.repository, whole, folder)
+        repository, roots = self.built.repository, kept.lay_out(whole) if kept else None
+        prepared = prepare(workspace, cache, series, plan, repository, whole, folder, kept=roots)
         try:
             notes, built_files = self._add_native_parts(plan.validation, prepared, python)
         except BuildError as error:
@@ -217,13 +220,18 @@ class Recorder:
         given, shortage = device.take(plan.validation.ranks, plan.validation.env)
         if shortage:
             return replace(run, skipped=shortage)
-        with files.scratch(self.context.cache.scratch) as folder:
-            staged, ready = self.stage(run, plan, folder)
+        cache, upstream = self.context.cache, self.series.upstream
+        with files.scratch(cache.scratch) as folder, ExitStack() as stack:
+            # A build and an overlay make folders of their own.
+            is_plain = not (
+                plan.validation.overlays(upstream) or plan.validation.build_command(upstream)
+            )
+            kept = KeptSides(cache, self.built.repository, stack) if is_plain else None
+            staged, ready = self.stage(run, plan, folder, kept)
             if ready is None:
                 return staged.run
             job, python = ready
             device.bind(job, given)
-            cache = self.context.cache
             cache.imports.mkdir(exist_ok=True)
             job.bytecode = str(cache.imports)
             job.opening = opening_of(job, self.built.repository, staged.trees, python, cache)
@@ -232,6 +240,9 @@ class Recorder:
 
             def on_report(report: Report) -> None:
                 self._show(staged, report)
+                if kept and isinstance(report, Starting):
+                    kept.reset(side_behind(report.side))
+                    count_up(job.go_ahead)
                 collector.add(report)
 
             try:

@@ -1,6 +1,8 @@
 """What runs inside a rank: the user's program, and what observes it without changing what it does.
 
 warm_parent   imports torch once, and forks the ranks
+scout         finds the library's dependencies that a parent can import too
+bytecode      compiles each version of a file once
 program       runs the script, pytest or the command as one rank; start here
 watch         installs the observers below, and notices crashes that an exit code hides
 files         what is imported, read and written

@@ -82,6 +82,7 @@ class Job(Message):
     not_inputs: list[str]  # folders whose files are not the user's, even inside the workspace
     folder: str  # which all nodes see
     interactive: Interactive | None = None
+    awaits_trees: bool = False  # the command resets a side's tree each time that the side starts
     opening: Opening | None = None
     bytecode: str = ""  # a folder that keeps the bytecode of the trees' files, by their content
     master: str = LOOPBACK  # the address of the rendezvous
@@ -93,7 +94,7 @@ class Job(Message):
 
     @property
     def go_ahead(self) -> str:
-        """An interactive job's tree is the command's. That counts up here once it is clean."""
+        """With `awaits_trees`, the command counts up here once a side's tree is clean."""
         return os.path.join(self.folder, "go-ahead")
 
     @property

@@ -123,7 +123,7 @@ class Node:
 
     def is_tree_changed(self, tree: str) -> bool:
         """Every node must look: over NFS, it may be long before one sees what another wrote."""
-        return not self._job.interactive and self._trees.get(tree) != _state_of(tree)
+        return not self._job.awaits_trees and self._trees.get(tree) != _state_of(tree)
 
     def restore_tree(self, tree: str) -> None:
         """Only a changed tree is copied again: a copy can cost more than the run."""
@@ -142,7 +142,7 @@ class Node:
         job = self._job
         shutil.rmtree(os.path.join(job.temporary, str(self._sides_begun)), ignore_errors=True)
         self._sides_begun += 1
-        while job.interactive and count_of(job.go_ahead) < self._sides_begun:
+        while job.awaits_trees and count_of(job.go_ahead) < self._sides_begun:
             time.sleep(0.002)
         self._temporary = os.path.join(job.temporary, str(self._sides_begun))
         os.makedirs(self._temporary, exist_ok=True)
