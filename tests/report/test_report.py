@@ -40,6 +40,8 @@ def test_it_shows_a_real_hang_with_nothing_local_and_all_text_stays_text(
         "standing": "proven",
         "result": "proven",
         "stale": False,
+        "next": "upstreamer status toy/fix --sync",
+        "next_reason": "its pull request waits for upstream",
     }
     assert report.cases() == {"gpu": "skipped", "cpu": "pass", "(rebase check)": "pass"}
     assert [report.junit.get(key) for key in ("tests", "failures", "skipped")] == ["3", "0", "1"]

@@ -320,10 +320,7 @@ class Rebase:
         report = structs.replace(plan.report, tracks=self._tracks(planner, parent, moves=moves))
         if name in self._lost:
             report = _as_lost(report, planner.series)
-        earlier = report.taken_back_in and rebases.last_check(
-            self._context.workspace, planner.series
-        )
-        if report.taken_back_in and (is_retired or (earlier and earlier.report.landed_in)):
+        if report.taken_back_in and (is_retired or self._last_check_saw_it_land(planner.series)):
             self._taken_back.add(name)
         if parent and onto is None and not report.landed_in:
             blocker = self._blockers[name] = self._blockers.get(parent, parent)
@@ -331,6 +328,11 @@ class Rebase:
         elif report.outcome in ("clean", "partly-landed"):
             self._tips[name] = plan.tip
         return replace(plan, report=report), parent
+
+    def _last_check_saw_it_land(self, series: StoredSeries) -> bool:
+        """Checks retire nothing, so from one to the next only their record knows of a landing."""
+        earlier = rebases.last_check(self._context.workspace, series) if self._check else None
+        return bool(earlier and earlier.report.landed_in)
 
     def _carry_out(self, planner: Planner, plan: Plan, parent: str | None) -> RebaseReport:
         report = plan.report
