@@ -121,7 +121,7 @@ def test_a_box_ticked_on_the_forge_stays_and_a_long_remark_shortens_the_logs(
     assert "- [x] Bug fix\n- [ ] Read it" in first
     remark = "word " * ((65_000 - len(first)) // 5)
     project.edit(body=first.replace("[ ] Read it", "[x] Read it") + "\n" + remark)
-    write(empty.series, {"description.md": "More words. " * 1000})
+    write(empty.series, {"description.md": "More words. " * 300})
     assert "edited" not in empty.ok(*SEND).err
     last = project.pull()["body"]
     assert "- [x] Bug fix\n- [x] Read it" in last

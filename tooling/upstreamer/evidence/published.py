@@ -120,7 +120,9 @@ def share(workspace: Workspace, series: str, publication: Publication) -> None:
             revisions=publication.revisions,
         )
         folder = workspace.patches / series / PUBLISHED
-        tracked.keep_in_git(workspace, tracked.write(folder, f"{entry.number:04}", entry))
+        tracked.keep_in_git(
+            workspace, tracked.write(workspace, folder, f"{entry.number:04}", entry)
+        )
 
 
 def _joined(local: Publication, entries: list[_Entry]) -> Publication:

@@ -173,7 +173,7 @@ class EvidenceStore:
             with suppress(FileNotFoundError):  # its folder was renamed by hand
                 (self.folder / run.id / _SHARED).touch()
         written = [
-            tracked.write(self._tracked_folder, run.id, packing.pack(run))
+            tracked.write(self._workspace, self._tracked_folder, run.id, packing.pack(run))
             for run in sorted(portable, key=is_good)
         ]
         for file in written[:1]:

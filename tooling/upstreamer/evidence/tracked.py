@@ -58,10 +58,16 @@ def listing(folder: Path) -> list[TrackedFile]:
     return [TrackedFile(folder, match[1], match[2]) for match in matches if match]
 
 
-def write(folder: Path, stem: str, record: object) -> TrackedFile:
+def write(workspace: Workspace, folder: Path, stem: str, record: object) -> TrackedFile:
     data = _canonical(msgspec.json.encode(record))
     file = TrackedFile(folder, stem, _digest(data))
-    files.write_atomic(file.path, data)
+    folder.mkdir(parents=True, exist_ok=True)
+    with files.scratch(workspace.state) as scratch:  # so that a kill leaves git no half file
+        files.write_atomic(scratch / stem, data)
+        try:
+            (scratch / stem).replace(file.path)
+        except OSError:  # the two are on different file systems
+            files.write_atomic(file.path, data)
     return file
 
 

@@ -51,11 +51,14 @@ class ResolutionStore:
 
     def share(self) -> None:
         """One that holds a secret or a local path stays on this machine."""
+        workspace = self._context.workspace
         for path, record in self._local_records("*").items():
             redactor = redactor_for(self._context, self._series)
             if not redactor.is_private(record.diff.decode(errors="replace")):
-                written = tracked.write(self._in_git, path.name.partition(".")[0], record)
-                tracked.keep_in_git(self._context.workspace, written)
+                written = tracked.write(
+                    workspace, self._in_git, path.name.partition(".")[0], record
+                )
+                tracked.keep_in_git(workspace, written)
                 path.unlink(missing_ok=True)
 
     def _records(self, signature: str) -> dict[Path, _Record]:
