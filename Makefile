@@ -12,6 +12,7 @@ GIT_TESTS := tests/importing tests/editing tests/patches tests/upstream tests/wo
 
 .PHONY: run test test-browser test-forge test-gits test-gpu test-slow test-slurm examples
 .PHONY: docs snapshots lint format setup benchmark-environments benchmark-prove
+.PHONY: benchmark-import benchmark-library benchmark-tree
 .PHONY: benchmark benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
 
 run: $(READY)
@@ -44,13 +45,20 @@ test-slurm: $(READY)
 examples: $(READY)
 	$(BIN)/pytest -m examples --verbose -rs
 
-benchmark: benchmark-environments benchmark-launch benchmark-rebase benchmark-report benchmark-status benchmark-try
+benchmark: benchmark-environments benchmark-import benchmark-launch benchmark-library benchmark-rebase \
+	benchmark-report benchmark-status benchmark-tree benchmark-try
 
 benchmark-environments: $(READY)
 	$(BIN)/python benchmarks/environments.py $(OPTIONS)
 
+benchmark-import: $(READY)
+	$(BIN)/python benchmarks/import_.py $(OPTIONS)
+
 benchmark-launch: $(READY)
 	$(BIN)/python benchmarks/launch.py $(OPTIONS)
+
+benchmark-library: $(READY)
+	$(BIN)/python benchmarks/real_library.py $(OPTIONS)
 
 benchmark-prove: $(READY)
 	$(BIN)/python benchmarks/prove.py $(CLONE) $(LIST) $(OPTIONS)
@@ -63,6 +71,9 @@ benchmark-report: $(READY)
 
 benchmark-status: $(READY)
 	$(BIN)/python benchmarks/status.py $(OPTIONS)
+
+benchmark-tree: $(READY)
+	$(BIN)/python benchmarks/large_tree.py $(OPTIONS)
 
 benchmark-try: $(READY)
 	$(BIN)/python benchmarks/try_.py $(OPTIONS)

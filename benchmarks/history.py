@@ -1,13 +1,25 @@
-"""A seeded upstream of the size and pace of torchtitan, and patch series made against it."""
+"""Upstreams to rebase on: a real one, or a seeded one of the size and pace of torchtitan.
 
+Either is a bare repository with the branches `pin/NAME` and `work/NAME` for each series.
+"""
+
+import os
 import random
 import subprocess
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 FILES, FUNCTIONS, COMMITS = 800, 30, 2000
 PIN_AGES = (300, 900)  # in commits; at five a day, two to six months
 DAY = 86_400
+
+
+@dataclass
+class Upstream:
+    series: list[str]
+    nightlies: list[str]  # the commits for `main` to move through, oldest first
 
 
 @dataclass
@@ -18,6 +30,21 @@ class Series:
     landed_at: int | None
 
 
+def use_plain_settings(scratch: Path) -> None:
+    """Leave out the user's git settings, and let Python keep bytecode as an installation does."""
+    os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+    for role in ("AUTHOR", "COMMITTER"):
+        os.environ.update({f"GIT_{role}_NAME": "Benchmark", f"GIT_{role}_EMAIL": "b@invalid"})
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
 def git(folder: Path, *args: str | Path, stdin: bytes | None = None, check: bool = True) -> str:
     done = subprocess.run(["git", "-C", folder, *args], input=stdin, capture_output=True)
     if check and done.returncode:
@@ -25,11 +52,24 @@ def git(folder: Path, *args: str | Path, stdin: bytes | None = None, check: bool
     return done.stdout.decode().strip()
 
 
-def build(folder: Path, count: int, nights: int) -> list[Series]:
-    """Make the repository, with a branch `pin/NAME` and `work/NAME` for each series.
+def real(folder: Path, clone: Path, pulls: list[int], nights: int, whole_days: bool) -> Upstream:
+    """Pull requests of a clone that has `refs/pull/*`. A night brings one commit, or a day's."""
+    git(folder.parent, "init", "--quiet", "--bare", "--initial-branch=main", folder)
+    heads = [f"refs/pull/{number}/head:refs/heads/work/pr-{number}" for number in pulls]
+    git(folder, "fetch", "--quiet", "--tags", clone, "HEAD:refs/heads/all", *heads)
+    names = [f"pr-{number}" for number in pulls]
+    for name in names:
+        git(folder, "branch", f"pin/{name}", git(folder, "merge-base", "all", f"work/{name}"))
+    log = git(folder, "log", "--first-parent", "--reverse", "--format=%ct %H", "all")
+    rows = map(str.split, log.splitlines())
+    last_of_night = {int(date) // DAY if whole_days else commit: commit for date, commit in rows}
+    return Upstream(names, list(last_of_night.values())[-nights:])
 
-    Upstream's commits are the tags `c0` on. A few files get most of the edits, as in real history,
-    and the series patch those same files. Upstream squashes one series in five.
+
+def seeded(folder: Path, count: int, nights: int) -> Upstream:
+    """A few files get most of the edits, as in real history, and the series patch those same files.
+
+    Upstream squashes one series in five. Each night brings one commit.
     """
     chance = random.Random(0)
     weights = [1 / (rank + 8) for rank in range(FILES)]
@@ -47,14 +87,13 @@ def build(folder: Path, count: int, nights: int) -> list[Series]:
 
     bodies = {(file, function): "first" for file in range(FILES) for function in range(FUNCTIONS)}
     stream = []
-    for number in range(COMMITS + nights + 1):
+    for number in range(COMMITS + nights):
         change = edit(f"step_{number}") if number else dict(bodies)
         for fix in series:
             for commit in fix.commits if fix.landed_at == number else ():
                 change.update(commit)
         bodies.update(change)
         stream.append(_commit("refs/heads/all", f"Step {number}", number, change, bodies))
-        stream.append(b"reset refs/tags/c%d\nfrom refs/heads/all\n\n" % number)
         for fix in (fix for fix in series if fix.pin == number):
             own = dict(bodies)
             for branch in ("pin", "work"):
@@ -67,9 +106,9 @@ def build(folder: Path, count: int, nights: int) -> list[Series]:
     folder.mkdir()
     git(folder, "init", "--quiet", "--bare", "--initial-branch=main")
     git(folder, "fast-import", "--quiet", stdin=b"".join(stream))
-    git(folder, "branch", "main", f"c{COMMITS}")
     git(folder, "gc", "--quiet")
-    return series
+    nightlies = git(folder, "rev-list", "--reverse", f"--max-count={nights}", "all").split()
+    return Upstream([fix.name for fix in series], nightlies)
 
 
 def _commit(

@@ -37,11 +37,23 @@ def apply_exact(repository: Repository, tree: str, diff: Diff) -> str:
         return tree
     # `place` has decided whether a hunk belongs at a file's edge, so git need not.
     command = ("apply", "--cached", "--whitespace=nowarn", "--unidiff-zero")
-    with repository.index(tree) as env:
-        applied = repository.git(*command, stdin=diff.text(), env=env, check=False)
-        if applied.code != 0:
-            raise ConflictError("; ".join(applied.complaint.replace("error: ", "").splitlines()))
-        return repository.git("write-tree", env=env).text
+    with repository.batch():
+        # The index holds only these files, so the cost does not grow with the tree.
+        before = _files_concerned(repository, tree, diff)
+        with repository.index(before) as env:
+            applied = repository.git(*command, stdin=diff.text(), env=env, check=False)
+            if applied.code != 0:
+                complaints = applied.complaint.replace("error: ", "").splitlines()
+                raise ConflictError("; ".join(complaints))
+            after = repository.in_index(env)
+        return repository.edited(tree, {**dict.fromkeys(before), **after})
+
+
+def _files_concerned(repository: Repository, tree: str, diff: Diff) -> dict[str, Entry]:
+    """The files at or below a diff's paths, and any that stands where it needs a folder."""
+    folders = {path[:at] for path in diff.paths for at, sign in enumerate(path) if sign == "/"}
+    in_the_way = [path for path in folders if not is_folder(repository.entry(tree, path))]
+    return repository.entries(tree, [*diff.paths, *in_the_way])
 
 
 def is_applied(repository: Repository, tree: str, diff: Diff) -> bool:

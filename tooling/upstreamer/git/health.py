@@ -143,16 +143,17 @@ def _are_whole(repository: Repository, tips: Iterable[str], known: Iterable[str]
 
 def _stamps(clone: Path) -> dict[str, Stamp]:
     """Of the files that git reads, by their path in the clone."""
+    root = f"{clone}/"
     names = [*_SETTINGS, *(path.name for path in clone.glob("*.lock"))]
     for top in ("objects", "refs"):
-        for folder, _, entries in os.walk(clone / top):
-            prefix = os.path.relpath(folder, clone)
+        for folder, _, entries in os.walk(root + top):
+            prefix = folder.removeprefix(root)
             inside = (f"{prefix}/{entry}" for entry in entries)
             names += inside if top == "refs" else filter(_is_object_file, inside)
     stamps = {}
     for name in filter(str.isprintable, names):  # a branch's name need not be UTF-8
         with suppress(FileNotFoundError, NotADirectoryError):
-            stamps[name] = stamp_of(f"{clone}/{name}")
+            stamps[name] = stamp_of(root + name)
     return stamps
 
 

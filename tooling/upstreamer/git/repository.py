@@ -7,11 +7,13 @@ Wherever a method takes a `tree`, a commit or any other revision will do. Object
 import hashlib
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -34,6 +36,7 @@ ATTRIBUTES = (
     "* -text -ident !eol !filter !working-tree-encoding\n* !diff !merge\n*.py diff=python\n"
 )
 FILE, LINK, SUBMODULE, FOLDER = "100644", "120000", "160000", "40000"
+_LISTED_FILE = re.compile(r"(\d+) \w+ (\w+)\t([^\0]+)\0")
 
 
 class Entry(NamedTuple):
@@ -50,6 +53,13 @@ def is_folder(entry: Entry | None) -> bool:
     return entry is not None and entry.mode == FOLDER
 
 
+@lru_cache(maxsize=1 << 16)  # one version of a folder shares most rows with the next
+def _parse_row(row: bytes) -> tuple[str, Entry]:
+    text, _, object_id = row.partition(b"\0")
+    mode, name = os.fsdecode(text).split(" ", 1)
+    return name, Entry(mode.lstrip("0"), object_id.hex())
+
+
 class Repository:
     def __init__(self, path: Path, on_failure: Callable[[], None] = lambda: None) -> None:
         """`on_failure` is called after each failure that damage to the repository could explain."""
@@ -59,6 +69,7 @@ class Repository:
         self._reader: tuple[IO[bytes], IO[bytes]] | None = None
         self._tree_ids: dict[str, str] = {}
         self._listings: dict[str, dict[str, Entry]] = {}
+        self._all_files = lru_cache(maxsize=8)(self._list_all_files)
         self.blob = lru_cache(maxsize=2048)(lambda object_id: self._read(object_id)[1])
 
     @classmethod
@@ -121,8 +132,9 @@ class Repository:
     def find(self, name: str) -> tuple[str, bytes] | None:
         """The id and the bytes of an object, or None if `name` names none, or several."""
         with self.batch() as stack, suppress(BrokenPipeError):
-            command = (f"--git-dir={self.path}", "cat-file", "--batch")
-            self._reader = self._reader or stack.enter_context(conversation(self.path, *command))
+            if self._reader is None:
+                command = (f"--git-dir={self.path}", "cat-file", "--batch")
+                self._reader = stack.enter_context(conversation(self.path, *command))
             requests, answers = self._reader
             requests.write(os.fsencode(f"{name}\n"))
             requests.flush()
@@ -152,8 +164,10 @@ class Repository:
                 entry = entry if name == "." else self.listing(entry).get(name)
         return entry
 
-    def entries(self, tree: str, paths: Iterable[str] = (".",)) -> dict[str, Entry]:
-        """The files at or below `paths`, in git's order."""
+    def entries(self, tree: str, paths: Iterable[str] | None = None) -> dict[str, Entry]:
+        """All files, or those at or below `paths`, in git's order."""
+        if paths is None:
+            return dict(self._all_files(self.tree_of(tree)))
         with self.batch():
             root = self.tree_of(tree)
             files = {
@@ -187,12 +201,21 @@ class Repository:
         return self.edited(None, {path: self.entry(tree, path) for path in paths})
 
     @contextmanager
-    def index(self, tree: str) -> Iterator[dict[str, str]]:
-        """The environment for git commands that work on a private index holding `tree`."""
+    def index(self, files: str | Mapping[str, Entry]) -> Iterator[dict[str, str]]:
+        """The environment for git commands that work on a private index: of a tree, or of files."""
         with tempfile.TemporaryDirectory(prefix="upstreamer-") as folder:
             env = {"GIT_INDEX_FILE": os.path.join(folder, "index")}
-            self.git("read-tree", tree, env=env)
+            if isinstance(files, str):
+                self.git("read-tree", files, env=env)
+            else:
+                rows = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in files.items())
+                self.git("update-index", "-z", "--index-info", stdin=os.fsencode(rows), env=env)
             yield env
+
+    def in_index(self, env: Mapping[str, str]) -> dict[str, Entry]:
+        listed = os.fsdecode(self.git("ls-files", "--stage", "-z", env=env).stdout)
+        rows = (row.split("\t", 1) for row in listed.split("\0") if row)
+        return {path: Entry(*fields.split()[:2]) for fields, path in rows}
 
     def unpack(self, tree: str, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -212,8 +235,8 @@ class Repository:
 
     def diff(self, old: str, new: str, context: int) -> Diff:
         """The change between two trees, in the form that a series stores."""
-        with_index_lines, _ = parse_diff(self.raw_diff(old, new, context))
-        return parse_diff(with_index_lines.text())[0]
+        files = parse_diff(self.raw_diff(old, new, context))[0].files
+        return Diff(tuple(replace(file, header=file.stored_header) for file in files))
 
     # Commits
 
@@ -292,18 +315,18 @@ class Repository:
     def _root(self, tree: str) -> Entry:
         return Entry(FOLDER, self.tree_of(tree))
 
+    def _list_all_files(self, tree: str) -> dict[str, Entry]:
+        listed = os.fsdecode(self.git("ls-tree", "-r", "-z", tree).stdout)
+        return {path: Entry(mode, blob) for mode, blob, path in _LISTED_FILE.findall(listed)}
+
     def listing(self, folder: Entry | None) -> dict[str, Entry]:
         """What a folder holds, by name. Anything else holds nothing."""
         if folder is None or folder.mode != FOLDER:
             return {}
         if folder.id not in self._listings:
-            data, at, listing = self._read(folder.id)[1], 0, {}
-            while at < len(data):
-                end = data.index(b"\0", at)
-                mode, name = os.fsdecode(data[at:end]).split(" ", 1)
-                at = end + 1 + len(folder.id) // 2
-                listing[name] = Entry(mode.lstrip("0"), data[end + 1 : at].hex())
-            self._listings[folder.id] = listing
+            row = rb"(?s)\d+ [^\0]+\0.{%d}" % (len(folder.id) // 2)
+            rows = re.findall(row, self._read(folder.id)[1])
+            self._listings[folder.id] = dict(map(_parse_row, rows))
         return self._listings[folder.id]
 
     def _write_tree(self, listing: dict[str, Entry]) -> str:
@@ -322,9 +345,11 @@ class Repository:
         self, old: Entry | None, new: Entry | None, path: str
     ) -> Iterator[tuple[str, tuple[Entry | None, Entry | None]]]:
         """The files at or below `path` that differ between two entries for it."""
-        old_file, new_file = (None if is_folder(entry) else entry for entry in (old, new))
+        old_file, new_file = None if is_folder(old) else old, None if is_folder(new) else new
         if old_file != new_file:
             yield path, (old_file, new_file)
+        if old_file == old and new_file == new:  # neither is a folder
+            return
         before, after = self.listing(old), self.listing(new)
         for name in sorted({name for name, _ in before.items() ^ after.items()}):
             below = name if path == "." else f"{path}/{name}"

@@ -87,12 +87,12 @@ def prepare(
         refuse_during_rebase(Checkout(context.workspace.checkouts / series.name), series.name)
     built = trees.build(context, series)
     with open_sources(built.repository) as sources, open_merger(built.repository) as merger:
-        patches, notes = _fit(context, series, built, validation, sources, merger)
+        patches, commits, notes = _fit(context, series, built, validation, sources, merger)
     if validation:
         return _as_setup(series, built, validation, patches, notes)
     named = _name(series, patches, "")
     rewrite = Rewrite(series, {**series.patches, **named})
-    rebuilt = trees.build_on(built.repository, built.pin, replace(series, patches=rewrite.patches))
+    rebuilt = replace(built, commits=(*built.commits, *commits))
     return Prepared(rewrite, transaction.CommitsChange(built, rebuilt), list(named), notes)
 
 
@@ -103,8 +103,8 @@ def _fit(
     validation: Validation | None,
     sources: Sources,
     merger: Merger,
-) -> tuple[list[Patch], list[str]]:
-    """The patches as they are to be stored, and notes."""
+) -> tuple[list[Patch], list[str], list[str]]:
+    """The patches as they are to be stored, their commits on the series' tip, and notes."""
     repository = built.repository
     start = repository.tree_of(built.tip)
     if validation:
@@ -112,18 +112,19 @@ def _fit(
     # A setup patch is there to make a run work, so all of it must apply.
     release = built.pin if series.settings.pin.file and not validation else None
     fitter = Fitter(merger, sources, built.tip, release)
-    tree, patches = start, []
+    tree, patches, commits = start, [], [built.tip]
     first = len(series.below) + len(series.patches) + 1
     for number, incoming in enumerate(sources.incoming, first):
         changed = fitter.apply(tree, incoming, number)
         # Stored as git sees the change here, with this pin's line numbers.
         diff = unshipped.whole_diff(repository, tree, changed, series.context)
         patches.append(_patch(context, incoming.draft, diff))
-        read = _read_back(built, incoming, patches[-1], changed)
+        read, commit = _read_back(repository, incoming, patches[-1], changed, commits[-1])
         if unshipped.apply(repository, release, tree, read, number) != changed:
             raise InputError(f"{incoming.label} cannot be stored without changing what it does")
         tree = changed
-    return patches, [*sources.notes, *_unshipped_notes(series, built, start, tree)]
+        commits.append(commit)
+    return patches, commits[1:], [*sources.notes, *_unshipped_notes(series, built, start, tree)]
 
 
 def _as_setup(
@@ -165,8 +166,10 @@ def _patch(context: Context, draft: Draft, diff: Diff) -> Patch:
     return Patch(*author, date, subject, draft.body, diff, draft.verbatim)
 
 
-def _read_back(built: trees.SeriesCommits, incoming: Incoming, patch: Patch, changed: str) -> Diff:
-    """The diff as the stored file gives it back. An unreadable file would break every command."""
+def _read_back(
+    repository: Repository, incoming: Incoming, patch: Patch, tree: str, parent: str
+) -> tuple[Diff, str]:
+    """The diff and the commit that the stored file gives. An unreadable one breaks all commands."""
     stored = patch.stored()
     if len(stored) > PATCH_LIMIT:
         limit = PATCH_LIMIT // text.MIB
@@ -174,10 +177,9 @@ def _read_back(built: trees.SeriesCommits, incoming: Incoming, patch: Patch, cha
     try:
         checked(patch)
         (read,) = parse_patches(stored)
-        built.repository.commit(changed, built.tip, read)
+        return read.diff, repository.commit(tree, parent, read)
     except (ValueError, UnavailableError) as error:
         raise InputError(f"{incoming.label} cannot be stored: {error}") from None
-    return read.diff
 
 
 def _unshipped_notes(

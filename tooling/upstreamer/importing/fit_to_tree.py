@@ -270,12 +270,14 @@ def _batches(files: Sequence[FileDiff]) -> Iterator[list[FileDiff]]:
 
 def _as_one_hunk(file: FileDiff, old: bytes, new: bytes) -> FileDiff:
     """A diff that replaces the whole file, so that git has nothing to search for."""
-    lines = []
+    header, lines = b"@@", []
     for mark, content in ((b"-", old), (b"+", new)):
-        lines += [mark + line.removesuffix(b"\n") + b"\n" for line in split_lines(content)]
+        side = [mark + line for line in split_lines(content)]
+        header += b" %s%d,%d" % (mark, bool(side), len(side))
         if content and not content.endswith(b"\n"):
-            lines.append(b"\\ No newline at end of file\n")
-    return replace(file, hunks=(Hunk(0, b"", b"", tuple(lines)),)).at([0])
+            side[-1:] = [side[-1] + b"\n", b"\\ No newline at end of file\n"]
+        lines += side
+    return replace(file, hunks=(Hunk(0, b"", header + b" @@\n", tuple(lines)),))
 
 
 def _changed_functions(old: Source, content: bytes) -> set[str | None]:

@@ -6,6 +6,7 @@ writes and a series stores, and gives paths from the tree's root.
 
 import codecs
 import hashlib
+import io
 import os
 import re
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ _EMPTY_BLOBS = ("e69de29bb2d1d6434b8b29ae775ad8c2", "473a0f4c3be8a93681a267e3b1e
 
 def split_lines(data: bytes) -> list[bytes]:
     """Lines as git counts them: a lone carriage return does not end one."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+    return io.BytesIO(data).readlines()
 
 
 def first_line(text: bytes) -> str:
@@ -53,7 +54,7 @@ class Hunk:
 
     @property
     def end(self) -> int:
-        return self.start + len(self.side(b"-"))
+        return self.start + sum(line[:1] in (b" ", b"-") for line in self.lines)
 
     @property
     def context(self) -> tuple[int, int]:
@@ -105,11 +106,14 @@ class FileDiff:
             growth += new - old
         return replace(self, hunks=tuple(hunks))
 
+    @property
+    def stored_header(self) -> tuple[bytes, ...]:
+        """An index line changes with any edit elsewhere in the file, and only binaries need it."""
+        return tuple(line for line in self.header if self.binary or not _TEXT_INDEX.fullmatch(line))
+
     def text(self) -> bytes:
-        # An index line changes with any edit elsewhere in the file, and only binaries need it.
-        header = [line for line in self.header if self.binary or not _TEXT_INDEX.fullmatch(line)]
-        body = [line for hunk in self.hunks for line in (hunk.header, *hunk.lines)]
-        return b"".join([*header, *body, self.binary])
+        body = [b"".join((hunk.header, *hunk.lines)) for hunk in self.hunks]
+        return b"".join([*self.stored_header, *body, self.binary])
 
 
 @dataclass(frozen=True)
@@ -274,7 +278,7 @@ def _parse_hunk(lines: list[bytes], start: int, path: str) -> tuple[Hunk, int]:
 
 
 def unquote_path(path: bytes) -> str:
-    if re.fullmatch(rb'"(?:[^"\\]|\\.)*"', path):
+    if path.startswith(b'"') and re.fullmatch(rb'"(?:[^"\\]|\\.)*"', path):
         path = codecs.decode(path[1:-1], "unicode_escape").encode("latin-1")
     return os.fsdecode(path)
 

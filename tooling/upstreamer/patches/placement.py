@@ -28,13 +28,20 @@ class Source:
         """The function or class around a line. Prose and data only seem to have any."""
         return self.outline.enclosing(index) if file_kinds.is_code(self.path) else None
 
+    def follows(self, name: str, index: int) -> bool:
+        """Whether the definition that starts nearest above a line is `name`, or lies inside it."""
+        above = (defined_name(self.path, line) for line in reversed(self.lines[:index]))
+        if next(filter(None, above), None) == name:  # the usual case, which needs no outline
+            return True
+        return name in (self.outline.last_started(index) or "").split(".")
+
     def holds(self, block: list[bytes], start: int) -> bool:
         return self.lines[start : start + len(block)] == block
 
     def find(self, block: list[bytes]) -> list[int]:
         first = block[0].rstrip() if block else b""
         starts = range(len(self.lines) - len(block) + 1)
-        likely = (at for at in starts if not block or self.lines[at].startswith(first))
+        likely = [at for at in starts if not block or self.lines[at].startswith(first)]
         return [at for at in likely if self.holds(block, at)]
 
 
@@ -107,7 +114,7 @@ def _function_of(
         function = base.function_at(hunk.start + offset)
         return function, lambda start: target.function_at(start + offset) == function
     name = _name_in_heading(hunk, target)
-    return name, lambda at: not name or name in (target.outline.last_started(at) or "").split(".")
+    return name, lambda at: not name or target.follows(name, at)
 
 
 def _name_in_heading(hunk: Hunk, target: Source) -> str | None:

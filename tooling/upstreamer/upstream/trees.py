@@ -117,13 +117,14 @@ def _pin_is_gone(context: Context, series: StoredSeries) -> InputError:
 
 def build_on(repository: Repository, pin: str, series: StoredSeries) -> SeriesCommits:
     release = pin if series.settings.pin.file else None
-    commits, tree = [pin], repository.tree_of(pin)
-    for name, patch in [*series.below.items(), *series.patches.items()]:
-        try:
-            tree = unshipped.apply(repository, release, tree, patch.diff, len(commits))
-        except ConflictError as error:
-            raise _does_not_apply(series, name, error) from None
-        commits.append(repository.commit(tree, commits[-1], patch))
+    with repository.batch():
+        commits, tree = [pin], repository.tree_of(pin)
+        for name, patch in [*series.below.items(), *series.patches.items()]:
+            try:
+                tree = unshipped.apply(repository, release, tree, patch.diff, len(commits))
+            except ConflictError as error:
+                raise _does_not_apply(series, name, error) from None
+            commits.append(repository.commit(tree, commits[-1], patch))
     base, *own = commits[len(series.below) :]
     return SeriesCommits(repository, pin, base, tuple(own))
 
