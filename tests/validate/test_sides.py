@@ -49,7 +49,7 @@ def test_everything_listens_on_loopback_only(ws, launcher):
     body = """
         dist.init_process_group("gloo")
         dist.barrier()
-        top = next(p for p in psutil.Process().parents() if "job.json" in str(p.cmdline()))
+        top = next(p for p in psutil.Process().parents() if "supervisor.main" in str(p.cmdline()))
         sockets = [each for one in top.children(recursive=True) for each in one.net_connections()]
         listening = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
         assert len(listening) >= 3 and set(listening) == {"127.0.0.1"}, listening

@@ -1,6 +1,7 @@
 import click
 
-from upstreamer.cli.shared.jobs import Jobs, logs_option
+from upstreamer.cli.shared.cluster_options import logs_option
+from upstreamer.cli.shared.jobs import Jobs
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.session import Interrupted, Session
 from upstreamer.cluster.collect import pending, with_jobs

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from upstreamer.base.names import as_input_error, split_series
-from upstreamer.cli.shared.jobs import ThroughJobs, check_cluster_options, logs_option, on_option
+from upstreamer.cli.shared.cluster_options import check_cluster_options, logs_option, on_option
+from upstreamer.cli.shared.jobs import ThroughJobs
 from upstreamer.cli.shared.options import command, one_series
 from upstreamer.cli.shared.progress import RankDisplay
 from upstreamer.cli.shared.results import report_run

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from upstreamer.cli.shared.jobs import cluster_options, run_on_cluster
+from upstreamer.cli.shared.cluster_options import cluster_options
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.results import report_run
 from upstreamer.cli.shared.run_options import parse_run_options, run_options, showing_ranks
@@ -35,6 +35,8 @@ def run_command(
     """
     options = parse_run_options(several_pythons=True, **given)
     if on is not None or detach or logs:
+        from upstreamer.cli.shared.jobs import run_on_cluster  # slow to load
+
         run_on_cluster(session, names, options, use, on, detach=detach, logs=logs, as_run=True)
         return
     context = showing_ranks(session)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from upstreamer.base.errors import Exit
-from upstreamer.cli.shared.jobs import cluster_options, run_on_cluster
+from upstreamer.cli.shared.cluster_options import cluster_options
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.results import report_validated
 from upstreamer.cli.shared.run_options import parse_run_options, run_options, showing_ranks
@@ -68,6 +68,8 @@ def validate_command(
     if each and only:
         raise click.UsageError("--each runs every guard, so it does not go with --validation")
     if on is not None or detach or logs:
+        from upstreamer.cli.shared.jobs import run_on_cluster  # slow to load
+
         run_on_cluster(
             session, names, options, use, on, detach=detach, logs=logs, as_run=False, only=only
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from upstreamer.base.errors import Exit, UnavailableError
-from upstreamer.cli.shared.options import combined
+from upstreamer.cli.shared.cluster_options import check_cluster_options
 from upstreamer.cli.shared.progress import RankDisplay
 from upstreamer.cli.shared.results import report_run, report_validated
 from upstreamer.cli.shared.session import Fields, Interrupted, Session
@@ -29,20 +29,6 @@ from upstreamer.validate.validate import Source
 from upstreamer.workspace.context import Context
 
 _CANCEL_SECONDS = 15.0  # for the scheduler to end a job, so that this command can record that
-
-logs_option = click.option(
-    "--logs", is_flag=True, help="While following a job, print every line of every rank."
-)
-on_option = click.option(
-    "--on", metavar="NAME", help="Run over ssh or through Slurm, by this profile of clusters.toml."
-)
-cluster_options = combined(
-    on_option,
-    click.option(
-        "--detach", is_flag=True, help="With --on: submit and return. `collect` gets the result."
-    ),
-    logs_option,
-)
 
 
 class Jobs:
@@ -120,13 +106,6 @@ class Jobs:
     def say_what_is_left(self) -> None:
         if self.open:
             self._session.say("the jobs are not cancelled: get them with `upstreamer collect`")
-
-
-def check_cluster_options(on: str | None, *, detach: bool = False, logs: bool) -> None:
-    if on is None and (detach or logs):
-        raise click.UsageError(f"{'--detach' if detach else '--logs'} goes only with --on")
-    if detach and logs:
-        raise click.UsageError("--logs does not go with --detach: use `collect --wait --logs`")
 
 
 def run_on_cluster(

@@ -7,14 +7,14 @@ import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from upstreamer.cli.shared.terminal import printable
 from upstreamer.evidence.wording import counted, describe_exit, name_ranks
 from upstreamer.harness.shared.reports import RankProgress
+
+if TYPE_CHECKING:
+    from rich.live import Live
 
 _FIRST_SECONDS, _LATER_SECONDS = 1.0, 5.0
 _MOST_LINES = 16
@@ -68,6 +68,11 @@ class RankDisplay:
             self._shown, self._due = lines, time.monotonic() + _LATER_SECONDS
 
     def _redraw(self, lines: list[str]) -> None:
+        # Slow to load, and needed only on a terminal.
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
         if self._live is None:
             self._live = Live(
                 console=Console(stderr=True),

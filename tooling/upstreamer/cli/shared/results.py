@@ -1,12 +1,16 @@
 """The row and the text of a series that `validate`, `run` or `collect` has just validated."""
 
+from typing import TYPE_CHECKING
+
 from upstreamer.base.errors import Exit
 from upstreamer.cli.shared import verdicts
 from upstreamer.cli.shared.session import Fields, Session
 from upstreamer.cli.shared.terminal import bold, printable, short_path
-from upstreamer.describe.run import Ran
 from upstreamer.evidence.verdicts import RESULT_EXIT, headline
 from upstreamer.validate.validate import Validated
+
+if TYPE_CHECKING:  # `validate` need not load the templates
+    from upstreamer.describe.run import Ran
 
 
 def report_validated(session: Session, name: str, validated: Validated, **more: object) -> None:
@@ -55,7 +59,7 @@ def _exit_code(validated: Validated) -> Exit:
     return RESULT_EXIT[validated.result]
 
 
-def report_run(session: Session, name: str, ran: Ran, **more: object) -> None:
+def report_run(session: Session, name: str, ran: "Ran", **more: object) -> None:
     paths = {"checkout": ran.checkout, "description": ran.description}
     report_validated(session, name, ran.validated, **paths, **more)
     if ran.description:

@@ -9,9 +9,10 @@ from ..shared.activity import Activity
 from ..shared.events import Beat, Event, Joined
 from ..shared.job import DEADLOCK, STALLED, TIMEOUT, Job, Launch
 from ..shared.reports import LaunchReport, Prompt, RankProgress, RankReport
-from .node import LaunchError, Node
+from .node import Node
 from .nodes import Nodes
 from .output import Output
+from .parents import LaunchError
 
 # After one rank fails, the others get this long to end in their own way. Stopping them at once
 # could silence the culprit, whose peers sometimes fail first.
