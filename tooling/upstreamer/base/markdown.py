@@ -95,7 +95,7 @@ def with_code_closed(text: str) -> str:
 def split_title(text: str) -> tuple[str | None, str]:
     """The `# TITLE` that the text starts with, after any comments, and the text without it."""
     lines = text.split("\n")
-    for heading in headings(text)[:1]:
+    for heading in headings(text)[:1] if "#" in text else ():
         above = "".join(f"{line}\n" for line in lines[: heading.lines.start])
         if heading.marker == "#" and heading.text and not COMMENT.sub("", above).strip():
             return heading.text, above + "\n".join(lines[heading.lines.stop :]).lstrip("\n")

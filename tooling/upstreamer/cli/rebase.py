@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -12,9 +12,11 @@ from upstreamer.cli.shared.session import Fields, Session
 from upstreamer.cli.shared.terminal import bold, printable, short_path, table
 from upstreamer.evidence.rebase_report import RebaseReport, details, short, summary
 from upstreamer.rebase import backport, run, stopped
-from upstreamer.rebase.recheck import Recheck
 from upstreamer.upstream.resolve import NIGHTLY
-from upstreamer.validate.runner import RunOptions
+
+if TYPE_CHECKING:  # slow to load, and most rebases run no validation
+    from upstreamer.rebase.recheck import Recheck
+    from upstreamer.validate.runner import RunOptions
 
 _COLOURS = {"clean": "green", "landed": "cyan", "partly-landed": "cyan", "edited": "yellow"}
 HOW_TO_RESOLVE = """
@@ -69,7 +71,8 @@ def rebase_command(
     has_run_options = given["seed"] is not None or any(given.values())
     if has_run_options and not (validate or resume):
         raise UsageError("the options for running validations go only with --validate")
-    options, rebases = parse_run_options(**given), _Rebases(session, check)
+    options = parse_run_options(**given) if validate or resume else None
+    rebases = _Rebases(session, check, validate)
     try:
         if abort or resume:
             for name in rebases.stopped_among(names):
@@ -79,7 +82,7 @@ def rebase_command(
                     else:
                         rebases.resume(name, options, validate)
         else:
-            rebases.start(names, onto, options if validate else None, reapply)
+            rebases.start(names, onto, options, reapply)
     finally:
         rebases.show()
 
@@ -87,8 +90,9 @@ def rebase_command(
 class _Rebases:
     """Rebases one series after another, and keeps their results for one table at the end."""
 
-    def __init__(self, session: Session, check: bool) -> None:
-        self._session, self._context, self._check = session, showing_ranks(session), check
+    def __init__(self, session: Session, check: bool, validate: bool) -> None:
+        self._session, self._check = session, check
+        self._context = session.context if check and not validate else showing_ranks(session)
         self._checkouts = self._context.workspace.checkouts
         self._reports: dict[str, RebaseReport] = {}
         self._proofs: dict[str, Recheck] = {}
@@ -104,7 +108,7 @@ class _Rebases:
         return waiting
 
     def start(
-        self, names: tuple[str, ...], onto: str | None, options: RunOptions | None, reapply: bool
+        self, names: tuple[str, ...], onto: str | None, options: "RunOptions | None", reapply: bool
     ) -> None:
         context, check = self._context, self._check
         watched = run.watched(context, names) if onto in (None, NIGHTLY) else []
@@ -118,7 +122,7 @@ class _Rebases:
                     if report := rebasing.watch(name):
                         self._add(name, report, rebasing)
 
-    def resume(self, name: str, options: RunOptions, validate: bool) -> None:
+    def resume(self, name: str, options: "RunOptions | None", validate: bool) -> None:
         context = self._context
         pending = stopped.pending_of(context, name)
         wanted = options if validate or pending.validate else None

@@ -6,6 +6,7 @@ A memo that is damaged or cannot be written costs time, and nothing else.
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -14,6 +15,7 @@ import msgspec
 from upstreamer.base import files, seals
 
 T = TypeVar("T")
+_decoder: Callable[[type], msgspec.msgpack.Decoder[object]] = cache(msgspec.msgpack.Decoder)
 
 
 @contextmanager
@@ -50,6 +52,19 @@ class Memo:
         self._database = database
         self._new: dict[str, object] = {}
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Lock the database once for the block, not for each answer. Writers wait meanwhile."""
+        if self._database is None:
+            yield
+            return
+        self._database.execute("BEGIN")
+        try:
+            yield
+        finally:
+            with suppress(sqlite3.Error):
+                self._database.rollback()
+
     def recall(
         self,
         key: tuple[object, ...],
@@ -70,7 +85,7 @@ class Memo:
             return cast(T | None, self._new.get(name))
         with suppress(sqlite3.Error, TypeError, ValueError, msgspec.DecodeError):
             for (data,) in self._database.execute("SELECT value FROM memo WHERE key = ?", [name]):
-                return msgspec.msgpack.decode(seals.without_checksum(data), type=kind)
+                return cast(T, _decoder(kind).decode(seals.without_checksum(data)))
         return None
 
     def put(self, key: tuple[object, ...], value: object) -> None:

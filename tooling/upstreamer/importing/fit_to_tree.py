@@ -97,7 +97,7 @@ class Fitter:
         """Whether the `index` line shows that the tree has the result of a file's diff."""
         path, entry = file.new_path, self._entry(tree, file.new_path)
         if file.deletes:
-            done = not entry and self._base(file) and not self._new_name(tree, path)
+            done = not entry and self._base(tree, file) and not self._new_name(tree, path)
         else:
             modes = re.findall(rb"(?m)^new (?:file )?mode (\d+)", b"".join(file.header))
             has_mode = entry and modes in ([], [entry.mode.encode()])
@@ -106,7 +106,7 @@ class Fitter:
 
     def _fit(self, tree: str, file: FileDiff, ending: MailedDiff, notes: list[str]) -> FileDiff:
         """The same change, as a diff that git can apply to `tree` in only one way."""
-        base, path, own_notes = self._base(file), file.new_path, list[str]()
+        base, path, own_notes = self._base(tree, file), file.new_path, list[str]()
         if not file.creates and not self._entry(tree, file.old_path):
             if not base or file.moves or not (new_name := self._new_name(tree, path)):
                 raise ConflictError(f"{file.old_path} does not exist")
@@ -175,14 +175,14 @@ class Fitter:
         notes.append(note)
         return merged
 
-    def _base(self, file: FileDiff) -> Source | None:
+    def _base(self, tree: str, file: FileDiff) -> Source | None:
         """The file that the diff was made from, if it is at hand and the hunks are at its lines."""
         if file.creates:
             # A submodule's id is a commit's, and no checksum of the line that stands for it.
             is_submodule = file.has_header(f"new file mode {SUBMODULE}".encode())
             contents = iter([] if is_submodule else [b""])
         else:
-            contents = self._earlier_contents(file)
+            contents = self._earlier_contents(tree, file)
         starts = [hunk.start for hunk in file.hunks]
         in_order = all(
             hunk.end <= start for hunk, start in zip(file.hunks, starts[1:], strict=False)
@@ -192,9 +192,11 @@ class Fitter:
                 return source
         return None
 
-    def _earlier_contents(self, file: FileDiff) -> Iterator[bytes]:
+    def _earlier_contents(self, tree: str, file: FileDiff) -> Iterator[bytes]:
         """The blob that the `index` line names, or else the file in a `base-commit`."""
-        old_blob = file.old_blob
+        old_blob, own = file.old_blob, self._entry(tree, file.old_path)
+        if old_blob and own and own.mode != SUBMODULE and own.id.startswith(old_blob):
+            yield self._repository.content(own)  # the usual case, which needs no search
         for store in filter(None, (self._repository, self._sources.objects)):
             if old_blob and (blob := store.find(old_blob)) and has_id(blob[1], old_blob):
                 yield blob[1]
@@ -247,7 +249,7 @@ class Fitter:
             return [is_applied(self._repository, tree, Diff((file,)))]
         if has_id(target.content, file.new_blob):
             return [True]
-        base = self._base(file)
+        base = self._base(tree, file)
         return [bool(placement.results(hunk, target, base)) for hunk in file.hunks]
 
 

@@ -59,7 +59,7 @@ def relocate(files: Sequence[FileDiff], strip: int, tree: Modes) -> list[FileDif
     moved = [_relocate(file, strip, tree) for file in files]
     gone = {file.old_path for file in moved if file.deletes or file.has_header(b"rename ")}
     links = {file.new_path for file in moved if _makes_link(file, tree)}
-    for path in (path for file in moved for path in (file.old_path, file.new_path)):
+    for path in dict.fromkeys(path for file in moved for path in (file.old_path, file.new_path)):
         for folder in map(str, PurePosixPath(path).parents):
             is_link = folder in links or (tree.get(folder) == LINK and folder not in gone)
             # A folder's files may make way for a link of its name.

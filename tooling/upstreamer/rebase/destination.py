@@ -13,7 +13,7 @@ from upstreamer.base.errors import InputError, UnavailableError
 from upstreamer.git import command, remote
 from upstreamer.git.memo import Memo, open_memo
 from upstreamer.git.merge import Merger, open_merger
-from upstreamer.git.repository import Repository
+from upstreamer.git.repository import Entry, Repository
 from upstreamer.rebase.landing.history import History
 from upstreamer.upstream import releases, trees
 from upstreamer.upstream.shipping import Shipped
@@ -22,7 +22,7 @@ from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Upstream
 
-_MEMO_LAYOUT = 6  # raise this when a rule whose answers are remembered changes
+_MEMO_LAYOUT = 7  # raise this when a rule whose answers are remembered changes
 
 
 @contextmanager
@@ -73,6 +73,15 @@ class Destination:
         if not self._versions:
             self._versions += releases.versions(str(self.upstream.pypi))
         return self._versions
+
+    def entry(self, commit: str, path: str) -> Entry | None:
+        """Remembered, since a long history takes thousands of folders to read."""
+        found = self.memo.recall(
+            ("entry", commit, path),
+            list[Entry | None],
+            lambda: [self.repository.entry(commit, path)],
+        )
+        return found[0]
 
     def build(self, series: StoredSeries) -> trees.SeriesCommits:
         return self.recall_built(
@@ -129,5 +138,7 @@ class Destination:
         return remote.list_refs(str(self.context.workspace.git_url(self.upstream)))
 
     def _fetch(self, commit: str, refs: remote.Refs | None = None) -> str:
+        if Pin(commit=commit) in self._others:
+            return commit
         url = str(self.context.workspace.git_url(self.upstream))
         return trees.open_clone(self.context, self.name, self.upstream).resolve(url, commit, refs)

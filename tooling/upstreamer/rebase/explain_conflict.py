@@ -1,18 +1,17 @@
 """Why a patch conflicts: the upstream commits that changed its lines, and where its code went."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import partial
 from itertools import groupby
 from posixpath import basename, splitext
 
 from msgspec import Struct
 
 from upstreamer.evidence.rebase_report import Conflict, Move, UpstreamState
-from upstreamer.git.repository import Changes, Entry
+from upstreamer.git.repository import Entry
 from upstreamer.patches.diff import Diff, FileDiff, split_lines
-from upstreamer.patches.outline import Outline
+from upstreamer.patches.outline import outline_of
 from upstreamer.rebase.destination import Destination
 from upstreamer.rebase.landing.history import History
 from upstreamer.rebase.landing.lines import differences, follow_span
@@ -22,12 +21,25 @@ from upstreamer.workspace.pin import Pin
 _ALIKE = 0.5  # the share of its lines that a function keeps under another name
 _MOST_PLACES = 3
 _STUB_LINES = 3  # what is left of a function that only calls its successor
-_outline = lru_cache(maxsize=512)(Outline)
 
 
 class _Found(Struct):
     moves: list[Move]
     files: list[Entry | None]
+
+
+class _Search(Struct):
+    """The places in `tree` that a function may have gone to, each with its score."""
+
+    tree: str
+    places: list[tuple[float, Move]]
+
+
+class _Followed(Struct, array_like=True):
+    """Where some lines are after a change to their file, and whether it touched them."""
+
+    spans: list[tuple[int, int]]
+    touched: bool
 
 
 @dataclass(frozen=True)
@@ -54,10 +66,6 @@ class ConflictedPatch:
     pin: str
     before: str  # the tree that the patch applies to
     pinned: Pin
-
-    @cached_property
-    def _upstream_changes(self) -> Changes:
-        return self.to.repository.changes(self.to.repository.tree_of(self.pin), self.to.tree)
 
     def conflicts(self, patch: str, diff: Diff, paths: Sequence[str]) -> tuple[Conflict, ...]:
         paths = list(dict.fromkeys(own for path in paths for own in self._real_paths(path, diff)))
@@ -94,16 +102,22 @@ class ConflictedPatch:
             *self._only_in_pin(file.old_path, before, spans),
             *self._only_in_destination(file.old_path, before, spans, entries),
         )
-        outline = _outline(file.old_path, self.to.repository.content(before))
         # With all its lines still there, the conflict may come from their moving within the file.
-        inside = (edit for edit in hit or edits if not edit.adds_at_top_level)
-        functions = dict.fromkeys(filter(None, (outline.enclosing(edit.at) for edit in inside)))
+        inside = [edit.at for edit in hit or edits if not edit.adds_at_top_level]
+        functions = self._functions_at(file.old_path, before, inside)
         latest = entries[self.to.commit]
         moves = tuple(
             move for name in functions for move in self._moves(file.old_path, name, latest)
         )
         gone = before is not None and entries[self.to.commit] is None
         return Conflict(path, patch, commits, moves, gone)
+
+    def _functions_at(self, path: str, entry: Entry | None, lines: list[int]) -> list[str]:
+        def compute() -> list[str]:
+            outline = outline_of(path, self.to.repository.content(entry))
+            return list(dict.fromkeys(filter(None, map(outline.enclosing, lines))))
+
+        return self.to.memo.recall(("functions", path, entry, lines), list[str], compute)
 
     def _only_in_destination(
         self, path: str, before: Entry | None, spans: list[range], entries: dict[str, Entry | None]
@@ -142,29 +156,23 @@ class ConflictedPatch:
     ) -> list[str]:
         """Follow some lines of `before` through versions of its file, and name each version that
         touched them, or without any lines, each that changed the file. None names no version."""
-        steps = [
-            (commit, old, new)
-            for (commit, new), old in zip(
-                versions.items(), (before, *versions.values()), strict=False
-            )
-            if old != new
-        ]
+        culprits, followed = [], spans
+        for (commit, new), old in zip(versions.items(), (before, *versions.values()), strict=False):
+            touched = old != new and not spans
+            if old != new and any(followed):
+                follow = partial(self._follow, followed, old, new)
+                step = self.to.memo.recall(("followed", followed, old, new), _Followed, follow)
+                followed, touched = [range(*span) for span in step.spans], step.touched
+            if commit and touched:
+                culprits.append(commit)
+        return culprits
 
-        def compute() -> list[str]:
-            culprits, followed = [], spans
-            for commit, *pair in steps:
-                touched = not spans
-                if any(followed):
-                    old, new = (split_lines(self.to.repository.content(entry)) for entry in pair)
-                    changes = differences(old, new)
-                    results = [follow_span(span, changes, new) for span in followed]
-                    followed = [span for span, _ in results]
-                    touched = any(is_hit for _, is_hit in results)
-                if commit and touched:
-                    culprits.append(commit)
-            return culprits
-
-        return self.to.memo.recall(("culprits", spans, steps), list[str], compute)
+    def _follow(self, spans: list[range], *versions: Entry | None) -> _Followed:
+        old, new = (split_lines(self.to.repository.content(entry)) for entry in versions)
+        changes = differences(old, new)
+        results = [follow_span(span, changes, new) for span in spans]
+        touched = any(is_hit for _, is_hit in results)
+        return _Followed([(span.start, span.stop) for span, _ in results], touched)
 
     def _moves(self, path: str, name: str, latest: Entry | None) -> list[Move]:
         """Searched again only once the old file or the new one has changed."""
@@ -181,32 +189,48 @@ class ConflictedPatch:
 
     def _search(self, path: str, name: str) -> list[Move]:
         """A new definition with the same name, or else one with most of the same lines."""
-        repository = self.to.repository
-        old, new = (_outline(path, self._content(at, path)) for at in (self.pin, self.to.commit))
-        body, outermost = old.bodies[name], name.partition(".")[0].encode()
+        old, new = (outline_of(path, self._content(at, path)) for at in (self.pin, self.to.commit))
+        body = old.bodies[name]
         is_stub = len(new.bodies[name]) <= min(_STUB_LINES, len(body) // 2)
         if name in new.starts and not (body and is_stub):
             has_moved = new.has_passed_another(old, name)
             return [Move(name, path, new.starts[name], name)] if has_moved else []
+        places = self._places(path, name, body)
+        top = max((score for score, _ in places), default=0)
+        best = [move for score, move in places if score == top]
+        best.sort(key=lambda move: (move.path, move.line))
+        return best if len(best) <= _MOST_PLACES else []
+
+    def _places(self, path: str, name: str, body: set[bytes]) -> list[tuple[float, Move]]:
+        """Only the files that have changed since the last search are read."""
+        repository, key = self.to.repository, ("places", self.pin, path, name)
+        last = self.to.memo.get(key, _Search)
+        if last is None or not repository.has(last.tree):
+            last = _Search(repository.tree_of(self.pin), [])
+        changes = repository.changes(last.tree, self.to.tree)
+        places = [(score, move) for score, move in last.places if move.path not in changes]
+        outermost, ending = name.partition(".")[0].encode(), splitext(path)[1]
         words = [b"def " + outermost, b"class " + outermost, *sorted(sorted(body), key=len)[-3:]]
-        scored: defaultdict[float, list[Move]] = defaultdict(list)
-        for other, pair in self._upstream_changes.items():
-            if splitext(other)[1] != splitext(path)[1]:
+        for other, (_, entry) in changes.items():
+            if splitext(other)[1] != ending:
                 continue
-            content = repository.content(pair[1])
+            content = repository.content(entry)
             if not any(word in content for word in words):
                 continue
-            at_pin, there = (_outline(other, repository.content(entry)) for entry in pair)
+            at_pin, there = (
+                outline_of(other, self._content(self.pin, other)),
+                outline_of(other, content),
+            )
             for candidate in there.starts.keys() - at_pin.starts.keys():
                 share = len(body & there.bodies[candidate]) / max(len(body), 2)
                 if candidate == name or share >= _ALIKE:
                     move = Move(name, other, there.starts[candidate], candidate)
-                    scored[share + _ALIKE * (candidate == name)].append(move)
-        best = sorted(scored[max(scored, default=0)], key=lambda move: (move.path, move.line))
-        return best if len(best) <= _MOST_PLACES else []
+                    places.append((share + _ALIKE * (candidate == name), move))
+        self.to.memo.put(key, _Search(self.to.tree, places))
+        return places
 
     def _entry(self, commit: str, path: str) -> Entry | None:
-        return self.to.repository.entry(self.to.repository.tree_of(commit), path)
+        return self.to.entry(commit, path)
 
     def _content(self, commit: str, path: str) -> bytes:
         return self.to.repository.content(self._entry(commit, path))

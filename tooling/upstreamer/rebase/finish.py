@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -13,7 +14,6 @@ from upstreamer.patches.outline import Outline
 from upstreamer.patches.patch import Patch
 from upstreamer.rebase.explain_conflict import edits_of
 from upstreamer.rebase.plan import Plan, Planner
-from upstreamer.rebase.recheck import Rechecker
 from upstreamer.upstream import trees, unshipped
 from upstreamer.upstream.side_trees import carry_setup, side_trees
 from upstreamer.workspace.backports import hash_of
@@ -21,6 +21,9 @@ from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series
 from upstreamer.workspace.needs import Needs
 from upstreamer.workspace.rewrite import Rewrite, name_patches
+
+if TYPE_CHECKING:  # slow to load, and most rebases run no validation
+    from upstreamer.rebase.recheck import Rechecker
 
 _ACTIVE = {"state": "active", "landed_in": None, "released_in": None, "reason": None}
 
@@ -95,7 +98,7 @@ def store(
     parent: str | None,
     result: RebasedPatches,
     report: RebaseReport,
-    rechecker: Rechecker | None,
+    rechecker: "Rechecker | None",
 ) -> RebaseReport:
     old, context = planner.stored, planner.to.context
     new, built, setup = rebased(planner, parent, result)

@@ -86,7 +86,11 @@ class Rechecker:
 
         experiment = _Experiment(planner, trials, run, judge)
         try:
-            judgements = list(map(experiment.settle, proofs_of(series)))
+            judgements = [
+                experiment.settle(validation)
+                for validation in series.settings.validation
+                if validation.role == "proof"
+            ]
         except UnavailableError as error:
             return self._keep(series, Recheck("unknown", _why(error), None, [], trials.folder))
         conclusion = needed.finding(judgements, experiment.at_pin)
@@ -161,10 +165,6 @@ class _Experiment:
         if not needed.shows_the_bug(at_pin)[0]:
             return 0
         return max(known, significance.runs_to_show(at_pin.before.failed, at_pin.before.total))
-
-
-def proofs_of(series: StoredSeries) -> list[Validation]:
-    return [validation for validation in series.settings.validation if validation.role == "proof"]
 
 
 def _why(error: UnavailableError) -> str:

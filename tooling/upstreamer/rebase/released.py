@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from packaging.version import Version
 
@@ -27,14 +27,15 @@ _LINE = re.compile(r"\d+\.\d+|\d+(?=\.\*)")
 _FIRST_REAL_DATE = 1_609_459_200  # 2021; reproducible builds give their files an earlier, fixed one
 _MOST_UNCLEAR = 12
 _DAY = 86_400  # an archive's dates have no time zone
+# "unclear" where the patched code is rewritten, gone or not shipped.
+_Has = Literal["whole", "edited", "unclear", "nothing"]
 
 
 @dataclass(frozen=True)
 class _Release:
     name: str  # a version, or a tag
     planner: Planner
-    # "unclear" where the patched code is rewritten, gone or not shipped.
-    has: Literal["whole", "edited", "unclear", "nothing"]
+    has: _Has
 
 
 def first_release(
@@ -101,10 +102,18 @@ def _counts(version: Version, tracks: str | None) -> bool:
 
 def _in_git(to: Destination, series: StoredSeries, name: str, commit: str) -> _Release:
     planner = Planner(to.at(Pin(commit=commit)), series)
-    if taken := planner.taken():
-        return _Release(name, planner, "edited" if taken.edited_in else "whole")
-    is_older = to.repository.is_ancestor(commit, planner.built.pin)
-    return _Release(name, planner, "nothing" if is_older or planner.applies else "unclear")
+
+    def read() -> _Has:
+        if taken := planner.taken():
+            return "edited" if taken.edited_in else "whole"
+        is_older = to.repository.is_ancestor(commit, planner.built.pin)
+        return "nothing" if is_older or planner.applies else "unclear"
+
+    # A shallow clone may gain history, and upstream may yet tag a pinned release.
+    if to.repository.is_shallow or series.settings.pin.file:
+        return _Release(name, planner, read())
+    key = ("in-release", planner.built.pin, planner.built.base, planner.built.tip, commit)
+    return _Release(name, planner, cast(_Has, to.memo.recall(key, str, read)))
 
 
 def _on_index(

@@ -7,12 +7,15 @@
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from upstreamer.base.errors import Exit
 from upstreamer.evidence.rebase_report import RebaseCheck, RebaseReport
-from upstreamer.rebase.recheck import Recheck
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.pin import Pin
+
+if TYPE_CHECKING:  # slow to load, and most rebases run no validation
+    from upstreamer.rebase.recheck import Recheck
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Decision:
 def decide(
     series: StoredSeries,
     report: RebaseReport,
-    proof: Recheck | None,
+    proof: "Recheck | None",
     earlier: RebaseCheck | None,
     *,
     asked: bool,

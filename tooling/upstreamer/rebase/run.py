@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -16,13 +17,15 @@ from upstreamer.git.checkout import Checkout
 from upstreamer.rebase import backport, finish, released, retiring, stopped
 from upstreamer.rebase.destination import Destination, open_destination
 from upstreamer.rebase.plan import Plan, Planner
-from upstreamer.rebase.recheck import Recheck, Rechecker, proofs_of
 from upstreamer.upstream import resolve, tracking
-from upstreamer.validate.runner import RunOptions
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series, load_settings
 from upstreamer.workspace.pin import Pin
 from upstreamer.workspace.settings import Series
+
+if TYPE_CHECKING:  # slow to load, and most rebases run no validation
+    from upstreamer.rebase.recheck import Recheck, Rechecker
+    from upstreamer.validate.runner import RunOptions
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def rebasing(
     onto: str | RebaseReport | None,
     *,
     check: bool = False,
-    options: RunOptions | None = None,
+    options: "RunOptions | None" = None,
     reapply: bool = False,
 ) -> Iterator["Rebase"]:
     """`onto` is a revision, the report of a stopped rebase, or None for what each series tracks.
@@ -84,7 +87,7 @@ class Rebase:
         context: Context,
         onto: str | RebaseReport | None,
         stack: ExitStack,
-        options: RunOptions | None,
+        options: "RunOptions | None",
         *,
         check: bool,
         reapply: bool,
@@ -95,8 +98,8 @@ class Rebase:
         self._check = check
         self._reapply = reapply
         self._options = options
-        self._rechecker = Rechecker(context, options) if options else None
-        self._last_look = Rechecker(context, RunOptions())  # before a retirement without --validate
+        self._rechecker = _rechecker(context, options) if options else None
+        self._last_look: Rechecker | None = None  # before a retirement without --validate
         self._destinations: dict[tuple[str, str], Destination | UpstreamerError] = {}
         self._goals: dict[str, Pin] = {}  # where each series is going
         self._decisions: dict[str, retiring.Decision] = {}  # on those that upstream has taken
@@ -167,8 +170,9 @@ class Rebase:
             self._note_stored(planner, report, by_hand=True)
         return report
 
-    def proof(self, name: str) -> Recheck | None:
-        return (self._rechecker or self._last_look).proofs.get(name)
+    def proof(self, name: str) -> "Recheck | None":
+        rechecker = self._rechecker or self._last_look
+        return rechecker.proofs.get(name) if rechecker else None
 
     def is_taken_back(self, name: str) -> bool:
         """Whether it was known to have landed, and this command found that undone."""
@@ -188,7 +192,7 @@ class Rebase:
     def _drops_out(self, name: str) -> bool:
         return name in self._decisions and self._decisions[name].retires
 
-    def _try_out(self, planner: Planner, plan: Plan, parent: str | None) -> Recheck | None:
+    def _try_out(self, planner: Planner, plan: Plan, parent: str | None) -> "Recheck | None":
         if self._rechecker is None:
             return None
         if plan.report.outcome == "conflict":
@@ -202,8 +206,9 @@ class Rebase:
         context, series = self._context, planner.series
         was_retired, rechecker = series.settings.state == "landed", self._rechecker
         is_due = report.outcome == "landed" and not was_retired and not self._check
-        if rechecker is None and is_due and proofs_of(series):
-            rechecker = self._last_look
+        has_proof = any(validation.role == "proof" for validation in series.settings.validation)
+        if rechecker is None and is_due and has_proof:
+            rechecker = self._last_look = self._last_look or _rechecker(context)
         proof = rechecker.unmerged(planner) if rechecker else None
         earlier = rebases.last_check(context.workspace, series)
         decision = retiring.decide(
@@ -235,7 +240,7 @@ class Rebase:
         def is_fixed(release: Planner) -> bool:
             if options is None:
                 return False
-            return Rechecker(self._context, options).unmerged(release).finding == "not-needed"
+            return _rechecker(self._context, options).unmerged(release).finding == "not-needed"
 
         try:
             release = released.first_release(planner.to, series, report, is_fixed)
@@ -244,7 +249,7 @@ class Rebase:
             return structs.replace(report, notes=(*report.notes, note))
         return structs.replace(report, released_in=release)
 
-    def _record(self, series: StoredSeries, report: RebaseReport, proof: Recheck | None) -> None:
+    def _record(self, series: StoredSeries, report: RebaseReport, proof: "Recheck | None") -> None:
         """For `status`. A finding stays until there is a new one, or another destination."""
         workspace = self._context.workspace
         earlier = rebases.last_check(workspace, series)
@@ -315,7 +320,8 @@ class Rebase:
             parent = settings.parent(planner.to.name)
         onto = self._tips.get(parent) if parent else planner.to.tree
         is_retired = planner.series.settings.state == "landed"
-        plan = planner.plan(onto, reapply=self._reapply and not is_retired)
+        with planner.to.memo.reading():
+            plan = planner.plan(onto, reapply=self._reapply and not is_retired)
         moves = plan.onto is not None and not self._check
         report = structs.replace(plan.report, tracks=self._tracks(planner, parent, moves=moves))
         if name in self._lost:
@@ -357,6 +363,13 @@ class Rebase:
             self._tips[stored.name] = planner.to.repository.tree_of(planner.to.build(stored).tip)
             if not report.backport_of:
                 backport.keep_links(self._context, planner.series, stored, by_hand=by_hand)
+
+
+def _rechecker(context: Context, options: "RunOptions | None" = None) -> "Rechecker":
+    from upstreamer.rebase.recheck import Rechecker
+    from upstreamer.validate.runner import RunOptions
+
+    return Rechecker(context, options or RunOptions())
 
 
 def _as_lost(report: RebaseReport, series: StoredSeries) -> RebaseReport:

@@ -1,6 +1,7 @@
 """A rebase that needs the user: leaving its conflict in the checkout, going on, and giving up."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -16,12 +17,14 @@ from upstreamer.git.repository import SUBMODULE
 from upstreamer.patches.patch import Patch
 from upstreamer.rebase import finish
 from upstreamer.rebase.plan import Plan, Planner
-from upstreamer.rebase.recheck import Rechecker
 from upstreamer.rebase.replay import Replay
 from upstreamer.rebase.resolutions import Resolutions
 from upstreamer.upstream import trees
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.rewrite import Rewrite
+
+if TYPE_CHECKING:  # slow to load, and most rebases run no validation
+    from upstreamer.rebase.recheck import Rechecker
 
 
 def pending_of(context: Context, name: str) -> StoppedRebase:
@@ -42,7 +45,7 @@ def add_waiting(context: Context, name: str, child: str) -> None:
 
 
 class InCheckout:
-    def __init__(self, planner: Planner, rechecker: Rechecker | None) -> None:
+    def __init__(self, planner: Planner, rechecker: "Rechecker | None") -> None:
         self._planner, self._rechecker = planner, rechecker
         self._to, self._series = planner.to, planner.series
         workspace = self._to.context.workspace

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from upstreamer.base.errors import InputError, UnknownSeriesError, UpstreamerError
 from upstreamer.base.locks import Say
-from upstreamer.harness.shared.reports import RankProgress
 from upstreamer.workspace import rewrite
 from upstreamer.workspace.cache import Cache
 from upstreamer.workspace.load import StoredSeries, load_series, load_settings
 from upstreamer.workspace.paths import Workspace
+
+if TYPE_CHECKING:  # slow to load, and most commands start no ranks
+    from upstreamer.harness.shared.reports import RankProgress
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Context:
     cache: Cache
     say: Say  # progress, for the user
     # Called often while ranks run, and with none when they have stopped.
-    show_ranks: Callable[[Sequence[RankProgress]], None] = lambda _ranks: None
+    show_ranks: Callable[[Sequence["RankProgress"]], None] = lambda _ranks: None
 
     @classmethod
     def find(cls, start: Path, say: Say, clone: Path | None = None) -> "Context":

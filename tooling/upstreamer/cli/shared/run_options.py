@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from packaging.requirements import Requirement
@@ -13,10 +13,12 @@ from upstreamer.cli.shared.options import combined
 from upstreamer.cli.shared.session import Session
 from upstreamer.evidence.overrides import Overrides
 from upstreamer.harness.shared.credentials import without_forge_tokens
-from upstreamer.validate.runner import RunOptions
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.needs import Needs, is_nightly, package_name
 from upstreamer.workspace.settings import check_env
+
+if TYPE_CHECKING:
+    from upstreamer.validate.runner import RunOptions
 
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
 environment_options = combined(
@@ -79,7 +81,9 @@ def parse_run_options(
     env: tuple[str, ...] = (),
     several_pythons: bool = False,
     **overrides: Any,
-) -> RunOptions:
+) -> "RunOptions":
+    from upstreamer.validate.runner import RunOptions  # slow to load, and `rebase` may need none
+
     with _checking("--env"):
         variables = _parse_variables(env)
     for name in ("timeout", "stall"):

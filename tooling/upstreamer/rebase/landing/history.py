@@ -22,14 +22,35 @@ class CommitSummary(Struct, frozen=True, array_like=True):
     reverted_commits: list[str]
 
 
+def _first_parents(repository: Repository, memo: Memo, target: str) -> list[list[str]]:
+    """Each commit's date, id and parents, oldest first. Git is asked only for those that the last
+    such list lacks."""
+
+    def walk(*ends: str) -> list[list[str]]:
+        listed = repository.git("rev-list", "--first-parent", "--timestamp", "--parents", *ends)
+        return [line.split() for line in reversed(listed.text.splitlines())]
+
+    if repository.is_shallow:  # its oldest commit may gain parents
+        return walk(target)
+    rows, key = [], ("first-parents",)
+    if (known := memo.get(key, list[list[str]])) and repository.has(known[-1][1]):
+        newer = walk(target, f"^{known[-1][1]}")
+        joint = newer[0][2:3] if newer else [target]
+        rows = next(
+            (known[: at + 1] + newer for at, row in enumerate(known) if row[1:2] == joint), []
+        )
+    rows = rows or walk(target)
+    memo.put(key, rows)
+    return rows
+
+
 class History:
     """Positions count from the oldest commit. Steps are read only as far back as is asked."""
 
     def __init__(self, repository: Repository, memo: Memo, target: str) -> None:
         self._repository = repository
         self._memo = memo
-        walk = ("rev-list", "--first-parent", "--timestamp", "--parents", target)
-        rows = [line.split() for line in reversed(repository.git(*walk).text.splitlines())]
+        rows = _first_parents(repository, memo, target)
         self.commits = [row[1] for row in rows]
         self.dates = [int(row[0]) for row in rows]
         self.position = {commit: at for at, commit in enumerate(self.commits)}

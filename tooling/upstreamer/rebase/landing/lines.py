@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from upstreamer.patches.diff import split_lines
-from upstreamer.patches.outline import Outline
+from upstreamer.patches.outline import Outline, outline_of
 
 _WORD = re.compile(rb"\w")
 _IMPORT = re.compile(rb"\s*(import|from \S+ import|#include) ")
@@ -93,7 +93,7 @@ def lines_left(path: str, old: bytes, new: bytes, now: bytes) -> tuple[int, int]
     An edit counts as the lines that it adds, or if it adds none, as those that it removes.
     Each function is compared on its own: it may have moved, and a look-alike cannot stand in.
     """
-    outlines = [Outline(path, content) for content in (old, new, now)]
+    outlines = [outline_of(path, content) for content in (old, new, now)]
     old_names, new_names, names_now = (set(outline.starts) for outline in outlines)
     lasting_definitions = new_names & names_now
     if old_names - new_names:  # a definition that looks new may be one that the change renames

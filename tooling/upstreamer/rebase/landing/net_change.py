@@ -14,6 +14,7 @@ from upstreamer.rebase.landing.lines import has_word, is_distinctive, lines_left
 Fit = Literal["holds", "applies", "conflicts"]
 Names = Mapping[str, str]  # what upstream has renamed some of the files to
 Lines = Counter[bytes]
+Edits = dict[str, tuple[list[bytes], list[bytes]]]  # the lines that each file loses, and gains
 T = TypeVar("T")
 
 
@@ -26,10 +27,20 @@ class NetChange:
     def __init__(self, to: Destination, old: str, new: str, unseen: set[str]) -> None:
         """`unseen` files are left out, since no state that is searched could show them."""
         self._to, self._repository = to, to.repository
-        every = to.repository.changes(old, new)
-        self.files = {path: pair for path, pair in every.items() if path not in unseen}
-        left_out = {path: every[path][0] for path in every if path not in self.files}
-        self.old, self.new = old, to.repository.edited(new, left_out)
+
+        def compute() -> tuple[Changes, str]:
+            every = to.repository.changes(old, new)
+            seen = {path: pair for path, pair in every.items() if path not in unseen}
+            left_out = {path: every[path][0] for path in every if path not in seen}
+            return seen, to.repository.edited(new, left_out)
+
+        self.old = old
+        self.files, self.new = to.memo.recall(
+            ("net", old, new, sorted(unseen)),
+            tuple[Changes, str],
+            compute,
+            lambda known: known[1] == new or to.repository.has(known[1]),
+        )
 
     @cached_property
     def deciding_part(self) -> "NetChange":
@@ -66,7 +77,7 @@ class NetChange:
                 # A file that is gone may have been renamed in a way that only a merge sees.
                 if entry or self.files[path][0] is None:
                     content = self._repository.content(entry)
-                    if not all(line in content for line in self._added[path]):
+                    if not all(line in content for line in self._edits[path][1]):
                         return False
             return True
 
@@ -133,14 +144,17 @@ class NetChange:
         return False
 
     @cached_property
-    def _added(self) -> dict[str, list[bytes]]:
-        return {path: list(new - old) for path, (old, new) in self.lines.items()}
+    def _edits(self) -> Edits:
+        def compute() -> Edits:
+            return {path: ([*old - new], [*new - old]) for path, (old, new) in self.lines.items()}
+
+        return self._to.memo.recall(("edits", self.old, self.new), Edits, compute)
 
     @cached_property
     def only_removes(self) -> bool:
         """Whether it only removes lines. Added imports do not count: upstream may add those too."""
-        added = [line for lines in self._added.values() for line in lines]
-        removed = (line for old, new in self.lines.values() for line in old - new)
+        added = [line for _, lines in self._edits.values() for line in lines]
+        removed = (line for lines, _ in self._edits.values() for line in lines)
         return not added or (
             not any(map(is_distinctive, added)) and any(map(is_distinctive, removed))
         )
@@ -189,8 +203,8 @@ class NetChange:
         """Whether a file has the lines that the change removes. This spares most merges."""
         if (self.files[path][0] is None) != (now is None):
             return False
-        (old, new), content = self.lines[path], self._repository.content(now)
-        return all(line in content for line in old - new)
+        content = self._repository.content(now)
+        return all(line in content for line in self._edits[path][0])
 
     def _net(self, changes: Changes) -> Lines:
         """How many of each line these changes add; negative for lines that they remove."""

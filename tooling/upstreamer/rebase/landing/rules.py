@@ -24,14 +24,13 @@ class Fate:
 
 
 def follow(
-    there_at_start: bool,
+    fate: Fate,
     points: Iterable[str],
     lands: Callable[[str], bool],
     is_intact: Callable[[str], bool],
     is_taken_back: Callable[[str, str | None], bool],
 ) -> Fate:
-    """Walk upstream's states, oldest first. `is_taken_back` also gets the point of the landing."""
-    fate = Fate(always_there=there_at_start)
+    """Go on from `fate` through later states. `is_taken_back` also gets the landing's point."""
     for point in points:
         if not fate.landed and not fate.always_there:
             if lands(point):

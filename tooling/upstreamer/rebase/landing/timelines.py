@@ -39,10 +39,25 @@ class Timeline(ABC):
         """The state that upstream had before this one, where that is known."""
 
     def fate(self, change: NetChange) -> Fate:
-        """What upstream has done with a change, by the destination."""
-        points = self.points(change.files)
-        earlier = dict(zip(points, (self.start, *points), strict=False))
-        moved_away = False
+        """What upstream has done with a change, by the destination.
+
+        The walk goes on from the last state that an earlier command reached on the same way.
+        """
+        memo, points = self._to.memo, self.points(change.files)
+        order = list(points)
+        earlier = dict(zip(order, (self.start, *order), strict=False))
+
+        def key(count: int) -> tuple[object, ...]:
+            way = self.start, self.just_before(order[0]), "".join(order[:count])
+            return "fate", change.old, change.new, *way
+
+        for done in range(len(order), 0, -1):
+            if known := memo.get(key(done), tuple[Fate, bool]):
+                fate, moved_away = known
+                break
+        else:
+            there = self.start is not None and change.is_there(self.start, {})
+            done, fate, moved_away = 0, Fate(always_there=there), False
 
         def lands(commit: str) -> bool:
             nonlocal moved_away
@@ -69,8 +84,13 @@ class Timeline(ABC):
             says_so = landed is not None and self._says_undone(commit, landed)
             return says_so or change.applies_again(commit, points[commit])
 
-        there = self.start is not None and change.is_there(self.start, {})
-        return rules.follow(there, points, lands, is_intact, is_taken_back)
+        # A later way passes the destination only if that changed the files, so stop before it too.
+        for count in (len(order) - 1, len(order)):
+            if count > done:
+                fate = rules.follow(fate, order[done:count], lands, is_intact, is_taken_back)
+                memo.put(key(count), (fate, moved_away))
+                done = count
+        return fate
 
     def landed_in(self, change: NetChange, commit: str) -> str:
         """The commit id or version to report, for a change that was first seen in this state."""
