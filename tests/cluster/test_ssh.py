@@ -21,6 +21,7 @@ from support import (
     Upstream,
     blamed,
     finish,
+    git,
     replace,
     snapshot,
     wait_for,
@@ -312,3 +313,17 @@ def test_compiled_dependencies_are_downloaded_for_another_python(index):
 )
 def test_a_time_limit_is_read_as_slurm_reads_it(limit, seconds):
     assert detached.seconds_of(limit) == seconds
+
+
+@slow
+def test_submodules_and_the_pins_tags_go_along(empty, box, upstream, tmp_path):
+    vendor = Upstream(tmp_path / "vendor", {"size": "2\n"})
+    git(upstream.path, "tag", "-a", "v1.2", "-m", "Release")
+    git(upstream.path, "-c", "protocol.file.allow=always", "submodule", "add", vendor.path)
+    upstream.commit({}, "Add a submodule")
+    empty.start(upstream, ({"README": "changed\n"}, "Change it"))
+    box.add_profile(empty)
+    checks = "[[ $(< vendor/size) = 2 && $(< version) = v1.2-1-g* ]]"
+    keys = {"role": "guard", "ranks": 1, "build": f"{shutil.which('git')} describe > version"}
+    empty.add_table(command=["bash", "-c", checks], once=True, **keys)
+    assert empty.run("validate", "--on", "box").verdicts == {"cpu": "holds"}

@@ -6,13 +6,16 @@ setting stops the job.
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct, structs
 
-from upstreamer.base.errors import InputError
+from upstreamer.base.errors import ConflictError, InputError
 from upstreamer.cluster.site import Cluster
 from upstreamer.evidence.jobs import PendingJob, StagedRun
+from upstreamer.git.build_repository import BuildRepository
 from upstreamer.git.repository import Repository
 from upstreamer.harness.shared.credentials import without_forge_tokens
 from upstreamer.patches.patch import parse_patches
@@ -21,6 +24,41 @@ from upstreamer.validate.runner import Recorder, RunOptions
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries
 from upstreamer.workspace.settings import Series, Upstream, Validation
+
+
+class SentHistory(Struct, frozen=True):
+    """A `BuildRepository`. A version needs the commits and the tags, but none of their files."""
+
+    pin: str
+    tags: dict[str, str]
+    pack: bytes
+
+    @classmethod
+    def of(cls, history: BuildRepository) -> "SentHistory":
+        objects = [
+            *history.source.git("rev-list", history.pin).text.split(),
+            *history.tags.values(),
+        ]
+        listing = "".join(f"{name}\n" for name in objects).encode()
+        pack = history.source.git("pack-objects", "--stdout", "--quiet", stdin=listing).stdout
+        return cls(history.pin, history.tags, pack)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ReceivedRecorder(Recorder):
+    """The far end cannot ask the upstream for anything, so it has only what was sent."""
+
+    sent: "SentRecorder"
+
+    def whole_trees(self, trees: dict[str, str]) -> dict[str, str]:
+        tree_of = self.built.repository.tree_of
+        return {side: tree_of(self.sent.whole[tree]) for side, tree in trees.items()}
+
+    def build_repository(self) -> BuildRepository | None:
+        if (history := self.sent.history) is None:
+            return None
+        self.built.repository.git("index-pack", "--stdin", stdin=history.pack)
+        return BuildRepository(self.built.repository, history.pin, history.tags)
 
 
 class SentRecorder(Struct, frozen=True, kw_only=True):
@@ -37,6 +75,8 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
     options: RunOptions
     sides: dict[str, str] | None  # commits, of the recorder's own choice of trees
     own: list[str]
+    whole: dict[str, str]  # for each side's tree, a commit with its submodules and LFS files
+    history: SentHistory | None
 
     @classmethod
     def of(cls, recorder: Recorder) -> "SentRecorder":
@@ -48,6 +88,12 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
         upstream = Upstream(format=series.upstream.format, git=".")  # its URL may hold a token
         used = ("pypi", "import_path", "packages", "release_prefix", "build", "overlay")
         sides = recorder.sides and {name: commit(tree) for name, tree in recorder.sides().items()}
+        trees: dict[str, str] = {}
+        with suppress(ConflictError):  # the far end records which setup patch does not fit
+            trees = recorder.side_trees()
+        whole = {trees[side]: commit(tree) for side, tree in recorder.whole_trees(trees).items()}
+        builds = recorder.validation.build_command(series.upstream)
+        history = recorder.build_repository() if builds else None
         sent = cls(
             upstream=structs.replace(upstream, **{k: getattr(series.upstream, k) for k in used}),
             settings=structs.replace(series.settings, validation=()),
@@ -60,6 +106,8 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
             options=recorder.options,
             sides=sides,
             own=list(recorder.own),
+            whole=whole,
+            history=None,
         )
         refuse_tokens(sent, f"the settings of {series.name} or the options")
         patches = {name: patch.stored() for name, patch in series.patches.items()}
@@ -69,11 +117,12 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
         for token in filter(holds_token, map(os.fsencode, own)):
             if any(token.strip() in data for data in (*patches.values(), *setup.values())):
                 raise token_refusal(f"the patches of {series.name}")
-        return structs.replace(sent, patches=patches, setup=setup)
+        packed = history and SentHistory.of(history)
+        return structs.replace(sent, patches=patches, setup=setup, history=packed)
 
     @property
     def commits(self) -> set[str]:
-        return {self.pin, self.base, self.tip, *(self.sides or {}).values()}
+        return {self.pin, self.base, self.tip, *(self.sides or {}).values(), *self.whole.values()}
 
     def as_recorder(self, context: Context, name: str, repository: Repository) -> Recorder:
         series = StoredSeries(
@@ -89,7 +138,8 @@ class SentRecorder(Struct, frozen=True, kw_only=True):
         built = SeriesCommits(repository, self.pin, self.base, (self.tip,))
         trees = {side: repository.tree_of(commit) for side, commit in (self.sides or {}).items()}
         sides = (lambda: trees) if trees else None
-        return Recorder(context, series, built, self.validation, self.options, sides, self.own)
+        given = self.validation, self.options, sides, self.own
+        return _ReceivedRecorder(context, series, built, *given, sent=self)
 
 
 class Order(Struct, frozen=True):
