@@ -1,16 +1,18 @@
+from functools import partial
 from typing import Any
 
 import click
 
 from upstreamer.base.errors import Exit
 from upstreamer.cli.shared.cluster_options import cluster_options
+from upstreamer.cli.shared.each_series import jobs_option, report_each
 from upstreamer.cli.shared.options import command, several_series
 from upstreamer.cli.shared.results import report_validated
-from upstreamer.cli.shared.run_options import parse_run_options, run_options, showing_ranks
+from upstreamer.cli.shared.run_options import parse_run_options, run_options
 from upstreamer.cli.shared.session import Session
 from upstreamer.cli.shared.terminal import bold, printable, table
 from upstreamer.validate.preflight import Preflight, preflight
-from upstreamer.validate.validate import Source, validate
+from upstreamer.validate.validate import Source, Validated, validate
 
 _EXITS = {"failed": Exit.NEGATIVE, "passed": Exit.GOOD, "skipped": Exit.UNAVAILABLE}
 _COLOURS = {"failed": "red", "passed": "green", "skipped": "yellow"}
@@ -39,6 +41,7 @@ _COLOURS = {"failed": "red", "passed": "green", "skipped": "yellow"}
     help="Run nothing, and check all that needs no device: the environment, the imports, "
     "pytest's collection, and the files in `needs`.",
 )
+@jobs_option
 @cluster_options
 def validate_command(
     session: Session,
@@ -47,6 +50,7 @@ def validate_command(
     only: tuple[str, ...],
     each: bool,
     only_preflight: bool,
+    jobs: int | None,
     on: str | None,
     detach: bool,
     logs: bool,
@@ -65,6 +69,8 @@ def validate_command(
         raise click.UsageError("--preflight runs nothing, so it does not go with --each")
     if on is not None and (each or use == "checkout"):
         raise click.UsageError(f"{'--each' if each else '--use checkout'} does not go with --on")
+    if jobs and on is not None:
+        raise click.UsageError("--jobs does not go with --on")
     if each and only:
         raise click.UsageError("--each runs every guard, so it does not go with --validation")
     if on is not None or detach or logs:
@@ -74,16 +80,19 @@ def validate_command(
             session, names, options, use, on, detach=detach, logs=logs, as_run=False, only=only
         )
         return
-    context = showing_ranks(session)
-    for name in session.active_series(names):
-        with session.errors_on_row(name):
-            if only_preflight:
-                _report_preflight(session, name, preflight(context, name, options, use, only))
-                continue
-            validated = validate(context, name, options, use, each=each, only=only)
-            report_validated(session, name, validated)
-            if use == "checkout":
-                session.say("note: this ran the checkout's commits, not the patch files")
+    if only_preflight:
+        check = partial(preflight, use=use, only=only)
+        report_each(session, names, options, check, _report_preflight, jobs=1)
+        return
+
+    def report(session: Session, name: str, validated: Validated) -> None:
+        report_validated(session, name, validated)
+        if use == "checkout":
+            session.say("note: this ran the checkout's commits, not the patch files")
+
+    work = partial(validate, use=use, each=each, only=only)
+    # The tests that decide whether a series is independent are read from its patch files.
+    report_each(session, names, options, work, report, 1 if use == "checkout" else jobs, only)
 
 
 def _report_preflight(session: Session, name: str, checks: list[Preflight]) -> None:

@@ -23,7 +23,7 @@ def doubt(validation: Validation, runs: Sequence[Run]) -> str | None:
             if control is None or control.cause is None:
                 continue
             said = control.cause.message.strip().partition("\n")[0][:200]
-            if control.status == "failed" and not _is_alike(validation, pair.before, control):
+            if control.status == "failed" and not is_alike(validation, pair.before, control):
                 return f"{_AGAIN}, as a control, it failed in another way: {said}"
             if control.status == "error" and run is runs[-1]:
                 return f"the control, a second before side, does not count: {said}"
@@ -50,7 +50,7 @@ def error_of(side: Side) -> tuple[str, str]:
     return (side.cause.kind, side.cause.message.partition(":")[0]) if side.cause else ("", "")
 
 
-def _is_alike(validation: Validation, before: Side, control: Side) -> bool:
+def is_alike(validation: Validation, before: Side, control: Side) -> bool:
     if validation.fails_with is not None:
         return as_declared(validation, control)
     return error_of(before) == error_of(control)

@@ -187,6 +187,7 @@ class Run(Struct, frozen=True, kw_only=True):
     lent_tests: tuple[str, ...] = ()  # changed test files that both sides ran, by default
     deleted_tests: tuple[str, ...] = ()  # by the patches themselves
     requirements: tuple[str, ...] = ()  # the packages, where the series names files of the tree
+    before_from: str | None = None  # the run that ran its before side, if that was reused
     cleaned: bool = False  # its secrets were removed while its own environment was known
     excerpts: dict[str, str] | None = None  # of its logs, by name; only a portable record has them
 

@@ -207,6 +207,13 @@ class _Sample(NamedTuple):
 def _tally(validation: Validation, runs: Sequence[Run], name: SideName) -> Tally:
     pairs = [(run, pair) for run in runs for pair in run.pairs]
     samples = [_Sample(run, pair.side(name), pair.seed) for run, pair in pairs]
+    if name == "before":  # a side that several runs have reused is one sample
+        by_origin = {
+            (run.before_from or run.id, index): _Sample(run, pair.before, pair.seed)
+            for run in runs
+            for index, pair in enumerate(run.pairs)
+        }
+        samples = list(by_origin.values()) if any(run.before_from for run in runs) else samples
     usable = [sample for sample in samples if sample.side.status in ("passed", "failed")]
     if name == "before":  # a control that passes is one more sample; one that fails only confirms
         controls = [_Sample(run, pair.control, pair.seed) for run, pair in pairs if pair.control]

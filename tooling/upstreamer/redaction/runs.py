@@ -21,7 +21,7 @@ from upstreamer.workspace.settings import Validation
 # The fields of a record that identify something, or have a fixed form that the tool reads back.
 _FIXED_FIELDS = {
     *("id", "series", "validation", "launcher", "places", "hardware", "tree", "figures"),
-    *("status", "kind", "outcome", "part", "loaded", "lent_tests"),
+    *("status", "kind", "outcome", "part", "loaded", "lent_tests", "before_from"),
 }
 
 

@@ -1,6 +1,9 @@
 """Gathers a job's reports, as they come, into the pairs of a run."""
 
+from collections.abc import Mapping
 from pathlib import Path
+
+import msgspec
 
 from upstreamer.evidence.expected_failure import as_declared
 from upstreamer.evidence.jobs import StagedRun
@@ -13,9 +16,18 @@ from upstreamer.validate.passing import failed_imports
 from upstreamer.validate.sides import cut_short, read_side, unusable
 
 
+class BeforeFacts(msgspec.Struct):
+    """What a later run must know, beside the side's record, to reuse a before side."""
+
+    failed_imports: set[str] = set()  # of patched modules
+    loaded: set[str] = set()
+    added_names: set[str] | None = None  # those of the patches, if the side lacked any name
+    workspace_was_written: bool = False  # by any side
+
+
 class Collector:
     def __init__(self, staged: StagedRun, logs: Path) -> None:
-        self._staged, self._logs = staged, logs
+        self._staged, self.logs = staged, logs
         self.host: reports.HostReport | None = None
         self.nodes: list[reports.NodeReport] = []
         self.why_not_forked: str | None = None
@@ -25,7 +37,7 @@ class Collector:
         self.loaded: dict[str, set[str]] = {name: set() for name in SIDES}
         self._hashes = set(staged.files.items())  # workspace paths, with the hash that ran
         self._accesses: list[dict[str, reports.Access]] = []
-        self._failed_imports_before: set[str] = set()
+        self.before = BeforeFacts(loaded=self.loaded["before"])
         self._sides: dict[tuple[int, str], Side] = {}
         self._ended_early = False
         self._running: reports.Starting | None = None
@@ -48,21 +60,44 @@ class Collector:
             self._running = None
             self._add_side(report)
 
-    def _add_side(self, report: reports.SideReport) -> None:
+    def adopt_before(self, side: Side, facts: BeforeFacts, files: Mapping[str, str]) -> None:
+        """Take the first before side from an earlier run, whose inputs were `files`."""
+        self._sides[0, "before"], self.before, self.loaded["before"] = side, facts, facts.loaded
+        self._hashes.update(files.items())
+
+    def forget_before(self) -> None:
+        del self._sides[0, "before"]
+        self.loaded["before"].clear()
+
+    def side(self, name: str) -> Side:
+        """Of the first pair."""
+        return self._sides[0, name]
+
+    def read(self, report: reports.SideReport) -> Side:
+        """This also copies the side's logs."""
         staged, name = self._staged, side_behind(report.side)
-        if name == "before":
-            self._failed_imports_before = {event.module for event in failed_imports(report)}
         may_be_new = name == "before" and not report.matched  # which `fails_with` asks for
-        self._unsettled = report.pair, report.side
-        self._sides[self._unsettled] = read_side(
+        return read_side(
             report,
             staged.validation,
             staged.trees[name],
             staged.absent[name],
-            self._logs,
-            self._failed_imports_before,
+            self.logs,
+            self.before.failed_imports,
             NewNames(staged.validation, staged.added_names) if may_be_new else None,
         )
+
+    def _add_side(self, report: reports.SideReport) -> None:
+        name = side_behind(report.side)
+        if name == "before":
+            self.before.failed_imports = {event.module for event in failed_imports(report)}
+            errors = [event.error for event in report.of(events.CaseOutcome)]
+            errors += [event.error for event in report.of(events.Raised)]
+            if any(error and error.missing for error in errors):
+                self.before.added_names = self._staged.added_names
+        self.before.workspace_was_written |= inputs.were_written(report.files)
+        self._unsettled = report.pair, report.side
+        self._sides[self._unsettled] = self.read(report)
         self.backends.update(*(event.backends for event in report.of(events.Finished)))
         self._hashes.update((event.path, event.sha256) for event in report.of(events.RanFile))
         self._accesses.append(report.files)
@@ -101,7 +136,7 @@ class Collector:
                     status="error", cause=cause, tree=side.tree, ranks=side.ranks
                 )
         if running := self._running:
-            ranks = cut_short(running, self._logs)
+            ranks = cut_short(running, self.logs)
             side = Side(status="error", cause=cause, tree=self._tree(running.side), ranks=ranks)
             self._sides[running.pair, running.side] = side
 

@@ -13,7 +13,7 @@ from upstreamer.harness.shared.reports import Access
 EDITED = "edited"  # in place of the hash of a file that changed between its reading and hashing
 # `status` and the other commands read these, perhaps while a validation runs.
 _OUR_OWN = re.compile(
-    r"patches/.*(\.patch|/series\.toml|/upstream\.toml|/description\.md)"
+    r"patches/.*(\.patch|/series\.toml|/upstream\.toml|/description\.md|/evidence/.*)"
     r"|templates/.*\.(j2|css)|clusters\.toml|(.*/)?\.git(ignore|attributes)"
 )
 
@@ -43,6 +43,15 @@ def of_run(
             if len(reads) > 1 and reads[0].modified:
                 hashes.add((path, EDITED))
     return hashes
+
+
+def were_written(side: Mapping[str, Access]) -> bool:
+    """Whether the side may have left something in the workspace."""
+    return any(
+        access.opened_to_write
+        or ((access.created or access.modified) and not path.startswith("patches/"))
+        for path, access in side.items()
+    )
 
 
 def _is_output(path: str, accesses: Sequence[Access]) -> bool:

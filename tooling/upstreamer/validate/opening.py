@@ -20,7 +20,7 @@ from upstreamer.validate.environments.interpreters import Interpreter
 from upstreamer.workspace.cache import Cache
 
 _SCOUT = Path(BOOT).with_name("rank") / "scout.py"
-_SET_BY_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
+SET_BY_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
 def opening_of(
@@ -39,7 +39,7 @@ def opening_of(
     everywhere = {"", *(f"{root}/" for root in (*roots, *folders))}
     if not statements or everywhere.intersection(patched):
         return None
-    inherited = {name: os.environ[name] for name in sorted(os.environ.keys() - _SET_BY_SHELLS)}
+    inherited = {name: os.environ[name] for name in sorted(os.environ.keys() - SET_BY_SHELLS)}
     program = statements, folders, job.preload, job.packages, job.env, sorted(everywhere)
     interpreter = python.prefix, python.version, sorted(python.installed.items()), inherited
     name = files.short_hash(before, program, interpreter, files.sha256_of(_SCOUT))

@@ -1,5 +1,6 @@
 """Run one validation, before and after, and store what happened."""
 
+import os
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from upstreamer.evidence.jobs import StagedRun
 from upstreamer.evidence.overrides import Overrides
 from upstreamer.evidence.run import RULES, Cause, Pair, Run, Side
 from upstreamer.evidence.store import EvidenceStore, new_run_id
+from upstreamer.git.build_repository import BuildRepository
 from upstreamer.harness.shared.devices import DEVICES, Accelerator, this_machine
 from upstreamer.harness.shared.job import Job, count_up
 from upstreamer.harness.shared.reports import Progress, Report, Starting
@@ -29,7 +31,7 @@ from upstreamer.sharing.share import share
 from upstreamer.upstream import series_tests, trees
 from upstreamer.upstream.side_trees import side_trees
 from upstreamer.upstream.whole_trees import build_repository, whole_tree
-from upstreamer.validate import local, native_parts, needed_paths
+from upstreamer.validate import local, native_parts, needed_paths, reused_before
 from upstreamer.validate.build_run import conclude, news_of
 from upstreamer.validate.collector import Collector, side_behind
 from upstreamer.validate.environments import failures, interpreters, layers
@@ -62,6 +64,7 @@ class RunOptions:
     as_is: bool = False
     overrides: Overrides = field(default_factory=Overrides)
     more_pythons: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()  # the series' share of the machine's, while others run beside it
 
     def for_each_python(self, needs: Needs) -> list["RunOptions"]:
         """Of several interpreters, each runs with the torch that it has."""
@@ -74,7 +77,7 @@ class RunOptions:
                 pinned = replace(pinned, torch=torch)
             other = [] if torch is None or pinned.accepts_torch(torch) else [f"torch=={torch}"]
             given = replace(self.overrides, packages=(*other, *self.overrides.packages))
-            per_python.append(RunOptions(name, self.as_is, given))
+            per_python.append(RunOptions(name, self.as_is, given, gpus=self.gpus))
         return per_python
 
 
@@ -90,6 +93,7 @@ class Recorder:
     sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
     own: Collection[str] = ()  # more files that an overlay must take from the tree
     harness: local.LocalHarness | None = None  # one that other runs use too
+    reuses: bool = False  # whether the before side may come from an earlier run, or go to a later
 
     def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
         """Run on this machine. A run that is stored `elsewhere` is no evidence."""
@@ -165,7 +169,7 @@ class Recorder:
             return StagedRun(run=replace(run, pairs=(Pair(side, side),)), validation=stored), None
 
         try:
-            tree_ids = self.sides() if self.sides else self._own_sides()
+            tree_ids = self.side_trees()
         except ConflictError as error:
             return without_job(unusable("setup", error.message))
         whole = self.whole_trees(tree_ids)
@@ -220,6 +224,9 @@ class Recorder:
         given, shortage = device.take(plan.validation.ranks, plan.validation.env)
         if shortage:
             return replace(run, skipped=shortage)
+        if given and self.options.gpus:
+            given = [gpu for gpu in device.find(os.environ) if gpu.id in self.options.gpus]
+            given = given[: plan.validation.ranks]
         cache, upstream = self.context.cache, self.series.upstream
         with files.scratch(cache.scratch) as folder, ExitStack() as stack:
             # A build and an overlay make folders of their own.
@@ -236,14 +243,18 @@ class Recorder:
             job.bytecode = str(cache.imports)
             job.opening = opening_of(job, self.built.repository, staged.trees, python, cache)
             staged = replace(staged, run=_with_devices(staged.run, given))
+            circumstances = reused_before.circumstances_of(staged, plan, job, python)
+            if earlier := self._earlier(staged, circumstances):
+                staged = replace(staged, seeds=(earlier.seed,))
             collector = Collector(staged, logs)
+            reused = earlier and reused_before.ReusedBefore(earlier, job, staged, collector)
 
             def on_report(report: Report) -> None:
                 self._show(staged, report)
                 if kept and isinstance(report, Starting):
                     kept.reset(side_behind(report.side))
                     count_up(job.go_ahead)
-                collector.add(report)
+                (reused or collector).add(report)
 
             try:
                 launch = self.harness.launch if self.harness else local.launch
@@ -252,7 +263,17 @@ class Recorder:
                 self.context.show_ranks(())
             workspace, cause = self.context.workspace, Cause("launch", (), failure)
             run = conclude(staged, collector, cause, workspace, workspace.root)
+            if self.reuses:
+                reused_before.write_memo(circumstances, collector)
+            run = reused.disclosed(run) if reused and run.pairs else run
             return self.with_unmet_imports(run, plan.validation, job, python, logs)
+
+    def _earlier(self, staged: StagedRun, circumstances: str) -> reused_before.Earlier | None:
+        given = self.options.overrides
+        asks_for_pairs = given.repeat or given.seed is not None or self.validation.repeat > 1
+        if not self.reuses or asks_for_pairs or "before" not in staged.trees:
+            return None
+        return reused_before.find_earlier(self.context.workspace, staged, circumstances)
 
     def with_unmet_imports(
         self, run: Run, validation: Validation, job: Job, python: Interpreter, logs: Path
@@ -276,7 +297,7 @@ class Recorder:
             patched = set(self.own).union(*changed)
             return native_parts.overlay(prepared, upstream.import_path, python, patched), []
         if command := validation.build_command(upstream):
-            cache, history = self.context.cache, build_repository(self.context, self.series)
+            cache, history = self.context.cache, self.build_repository()
             read = native_parts.build(cache, command, validation.env, prepared, python, history)
             return [f"each side's tree was first built with: {as_shell(command)}"], read
         return [], []
@@ -284,7 +305,12 @@ class Recorder:
     def whole_trees(self, trees: dict[str, str]) -> dict[str, str]:
         return {side: whole_tree(self.context, self.series, tree) for side, tree in trees.items()}
 
-    def _own_sides(self) -> dict[str, str]:
+    def build_repository(self) -> BuildRepository | None:
+        return build_repository(self.context, self.series)
+
+    def side_trees(self) -> dict[str, str]:
+        if self.sides:
+            return self.sides()
         before, after = side_trees(self.series, self.built, self.validation)
         if self.validation.role == "new":  # what it tests does not exist before
             return {"after": after}

@@ -103,7 +103,13 @@ def _record_all(
 
         return [
             Recorder(
-                context, series, built, validation, chosen, harness=harness_for(chosen.python)
+                context,
+                series,
+                built,
+                validation,
+                chosen,
+                harness=harness_for(chosen.python),
+                reuses=True,
             ).record()
             for validation in choose_validations(series, only)
             for chosen in options.for_each_python(series.settings.needs(validation))

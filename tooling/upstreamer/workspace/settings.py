@@ -131,6 +131,11 @@ class Figure(Struct, frozen=True, omit_defaults=True, kw_only=True):
             raise BadValueError("pattern", "it needs exactly one group, around the number")
 
     @property
+    def is_measurement(self) -> bool:
+        """One that need not be equal, such as a time, may depend on what else the machine does."""
+        return self.expect != "equal" or self.atol > 0 or self.rtol > 0
+
+    @property
     def regex(self) -> str:
         return self.pattern or rf"(?<![\w/]){re.escape(self.name)}['\"]?[ \t]*[:=][ \t]*({_NUMBER})"
 

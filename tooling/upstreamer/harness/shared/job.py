@@ -83,6 +83,7 @@ class Job(Message):
     folder: str  # which all nodes see
     interactive: Interactive | None = None
     awaits_trees: bool = False  # the command resets a side's tree each time that the side starts
+    begins_with_after: bool = False  # the command has a before side from an earlier run
     opening: Opening | None = None
     bytecode: str = ""  # a folder that keeps the bytecode of the trees' files, by their content
     master: str = LOOPBACK  # the address of the rendezvous
@@ -96,6 +97,11 @@ class Job(Message):
     def go_ahead(self) -> str:
         """With `awaits_trees`, the command counts up here once a side's tree is clean."""
         return os.path.join(self.folder, "go-ahead")
+
+    @property
+    def next_side(self) -> str:
+        """With `begins_with_after`, the command writes here which side follows, if any."""
+        return os.path.join(self.folder, "next-side")
 
     @property
     def processes(self) -> range:

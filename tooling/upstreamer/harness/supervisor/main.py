@@ -46,6 +46,13 @@ def supervise(command_pid: str) -> None:
         reaper.kill_descendants()
 
 
+def _wait_for_text(path: str) -> str:
+    while not os.path.exists(path):
+        time.sleep(0.002)
+    with open(path) as file:
+        return file.read()
+
+
 class Supervisor:
     def __init__(
         self,
@@ -76,6 +83,7 @@ class Supervisor:
                 goes_on = self._run_pair(pair)
             except CannotForkError as error:
                 nodes.call(Node.stop_forking)
+                job.begins_with_after = False  # the earlier before side was forked
                 self._report(reports.ForkAbandoned(str(error)))
                 goes_on = self._run_pair(pair)
             if not goes_on:
@@ -98,6 +106,11 @@ class Supervisor:
         modules = ["torch._dynamo"] if len(self._sides_with_dynamo) == len(job.sides) else []
         self._nodes.call(Node.warm_up, job.seeds[pair], modules)
         first, *others = job.sides
+        if job.begins_with_after:
+            self._run_side(others[0], others[0].name, pair)
+            if name := _wait_for_text(job.next_side):
+                self._run_side(first, name, pair)
+            return True
         sides = [self._run_side(first, first.name, pair)]
         if others and pair == 0 and cannot_count(sides[0], job):
             return False
