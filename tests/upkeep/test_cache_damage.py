@@ -166,7 +166,8 @@ def test_a_damaged_build_is_made_again(tmp_path):
     cache, python = Cache(lambda _: None), interpreters.inspect(None)
     for side in ("first", "second"):
         write(tmp_path / side, {"source": "code\n"})
-        native_parts._build_side(cache, tmp_path / side, "tree", "cp source built", python, {}, [])
+        build = "cp source built", python, {}, [], None
+        native_parts._build_side(cache, tmp_path / side, "tree", *build)
         assert (tmp_path / side / "built").read_text() == "code\n"
         spoil(cache.builds, "*/tree/built", "emptied")
 
