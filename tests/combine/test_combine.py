@@ -167,6 +167,39 @@ def test_of_an_original_and_its_backport_the_one_that_suits_the_base_is_used(one
     assert combined(one, mine, "toy", "--onto", "main") == landed
 
 
+def test_a_backport_does_not_stand_in_for_an_original_that_has_changed(one, up, mine):
+    git(up.path, "branch", "stable")
+    up.commit({"README": "main\n"})
+    one.ok("rebase", "toy")
+    one.ok("backport", "toy/fix", "--onto", "stable", "--as", "toy/old")
+    one.ok("apply", "toy/fix")
+    one.commit({"toy/lib.py": BOTH}, "Mend the first function", "toy/fix")
+    one.ok("export", "toy/fix")
+    on_stable = ("toy", "--onto", "stable")
+    assert combined(one, mine, *on_stable) == ({"fix": "clean", "old": "left-out"}, BOTH)
+
+    git(up.path, "checkout", "-q", "stable")
+    up.commit(lib(second="fixed(value)"))
+    git(up.path, "checkout", "-q", "main")
+    assert combined(one, mine, *on_stable) == ({"fix": "partly-landed", "old": "left-out"}, BOTH)
+
+    one.ok("apply", "toy/old")
+    one.commit({"toy/older.py": "adapted = True\n"}, "Adapt it", "toy/old")
+    one.ok("export", "toy/old")
+    refused = one.run("combine", *on_stable)
+    assert (refused.code, refused.json["commit"]) == (2, None)
+    assert "have both changed" in refused.rows["toy/fix"]["error"]["message"]
+
+
+def test_an_altered_landing_counts_only_until_it_is_undone(one, up, mine):
+    up.commit(lib(second="altered(value)"), "Mend the second function")
+    one.ok("retire", "toy/fix", "--as", "landed")
+    on_main = ("toy", "--onto", "main")
+    assert combined(one, mine, *on_main) == ({"fix": "landed"}, text(second="altered(value)"))
+    git(up.path, "revert", "--no-edit", "HEAD")
+    assert combined(one, mine, *on_main) == ({"fix": "clean"}, text(second="fixed(value)"))
+
+
 def test_a_conflict_names_the_two_series_and_the_lines_and_changes_nothing(two, mine, tmp_path):
     add_series(two, "rival", lib(second="rival(value)"))
     add_series(two, "top", {"NEWS": "more\n"}, start=("--depends-on", "toy/rival"))

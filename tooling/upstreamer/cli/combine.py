@@ -121,7 +121,7 @@ def _fields(part: Part) -> Fields:
 
 def _summary(part: Part) -> str:
     if part.instead:
-        return f"{part.instead} has the same fix, and suits this base"
+        return f"{part.instead} is used in its place"
     if part.blocked_by:
         return f"waits for {part.blocked_by}"
     if part.clashes:
@@ -175,8 +175,9 @@ def _explain_stop(session: Session, combination: Combination) -> None:
             paths = ", ".join(conflict.path for conflict in report.conflicts)
             causes.append(f"{name} conflicts with the base, {to.label}, in {paths}")
             ways.append(
-                f"Resolve it in a copy: `upstreamer backport {name} {onto} --as {name}-copy`. If "
-                f"upstream has another fix: `upstreamer retire {name} --as superseded`."
+                f"Resolve it in a copy: `upstreamer backport {name} {onto} --as {name}-copy`, or "
+                "name a copy that you have there, to bring it up to date. If upstream has another "
+                f"fix: `upstreamer retire {name} --as superseded`."
             )
         elif report and report.edited_in and part.stops_the_build:
             causes.append(f"{to.label} may or may not have the fix of {name}: it {summary(report)}")

@@ -10,6 +10,7 @@ from upstreamer.combine.choose import copies_of
 from upstreamer.combine.fit import Fitted, fit
 from upstreamer.rebase.destination import Destination
 from upstreamer.upstream import tracking
+from upstreamer.workspace import backports
 from upstreamer.workspace.load import StoredSeries
 
 Arranged = dict[str, Fitted | UpstreamerError]  # for each series: itself, or what stands in for it
@@ -79,7 +80,24 @@ class _Arranger:
                 errors.append(error)
         if not fitted:
             raise errors[0]
-        return min(fitted, key=self._unsuitability) if fitted[1:] else fitted[0]
+        if fitted[1:]:
+            fitted.sort(key=self._unsuitability)
+        return next(filter(self._is_up_to_date, fitted), fitted[0])
+
+    def _is_up_to_date(self, copy: Fitted) -> bool:
+        """A backport cannot stand in for an original that has changed since it was copied."""
+        link = backports.link_of(self._to.context.workspace, copy.series)
+        was_copied = copy.series.settings.original_hash is not None  # and not linked by hand
+        if not (link and was_copied and link.state == "changed" and link.original in self._chosen):
+            return True
+        if link.is_edited:
+            raise InputError(
+                f"{copy.name} and its original {link.original} have both changed, so neither is "
+                "known to be the whole fix",
+                f"`upstreamer status {copy.name}` says how to bring the copy up to date. Or retire "
+                "one of them as superseded.",
+            )
+        return False
 
     def _unsuitability(self, copy: Fitted) -> tuple[bool, bool, bool, int]:
         """If the base has one copy, no other may be applied. Otherwise the best one merges, is
