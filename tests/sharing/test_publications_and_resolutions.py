@@ -93,6 +93,22 @@ def test_resolutions_travel_and_two_that_differ_are_left_to_the_user(one, up, tm
     assert "agreed(value)" in theirs.applied("toy/lib.py")
 
 
+def test_a_path_that_only_a_resolution_holds_never_reaches_git(one, up):
+    one.ok("apply", "toy/fix")
+    one.commit(lib(first="mine(value)", second="fixed(value)"), "Mend the first too", "toy/fix")
+    one.ok("export", "toy/fix")
+    commit(one)
+    up.commit(lib(first="theirs(value)", second="theirs(value)"))
+    one.run("rebase")
+    write(one.checkout, lib(first="theirs(value)", second="load('/mnt/nfs/private/weights')"))
+    git(one.checkout, "add", "-A")
+    assert one.run("rebase", "--continue").row["outcome"] == "conflict"
+    one.ok("rebase", "--abort")
+    one.run("describe", "toy/fix")
+    assert list(one.root.glob(".upstreamer/resolutions/toy/*.diff"))
+    assert git(one.root, "status", "--porcelain") == ""
+
+
 def test_a_resolution_with_a_local_path_stays_here_and_older_ones_are_shared(one, up, tmp_path):
     commit(one)
     up.commit(THEIRS)

@@ -50,16 +50,24 @@ class ResolutionStore:
                 replaced.unlink(missing_ok=True)
 
     def share(self) -> None:
-        """One that holds a secret or a local path stays on this machine."""
+        """One that holds a secret, a local path, a user or a host stays on this machine."""
         workspace = self._context.workspace
         for path, record in self._local_records("*").items():
-            redactor = redactor_for(self._context, self._series)
-            if not redactor.is_private(record.diff.decode(errors="replace")):
+            if not self._is_private(record.diff):
                 written = tracked.write(
                     workspace, self._in_git, path.name.partition(".")[0], record
                 )
                 tracked.keep_in_git(workspace, written)
                 path.unlink(missing_ok=True)
+
+    def _is_private(self, diff: bytes) -> bool:
+        """What the user typed may be in no patch, as after an abort, so nobody reviews it."""
+        redactor, patches = redactor_for(self._context, self._series), self._series.patches.values()
+        in_patches = {line for patch in patches for line in patch.diff.text().splitlines()}
+        typed = (line[1:] for line in {*diff.splitlines()} - in_patches if line.startswith(b"+"))
+        text = b"\n".join(typed).decode(errors="replace")
+        names_a_place = redactor.anonymous(text) != text
+        return names_a_place or redactor.is_private(diff.decode(errors="replace"))
 
     def _records(self, signature: str) -> dict[Path, _Record]:
         """A damaged one is not used."""
