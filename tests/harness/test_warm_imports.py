@@ -24,6 +24,8 @@ UNFIT = {
     "dep_temporary": "import tempfile\nFOLDER = tempfile.gettempdir()",
     "dep_folder": "FOLDER = os.path.abspath('.')",
     "dep_reads_tree": "README = open('README').read()",
+    "dep_looks_in_tree": "HAS_README = os.path.exists('README')",
+    "dep_arguments": "import sys\nIS_FAST = '--fast' in sys.argv",
     "dep_prints": "print('a warning that belongs in the log')",
     "dep_random": "import random\nNUMBER = random.random()",
     "dep_seeds": "import torch\ntorch.manual_seed(7)",
@@ -67,6 +69,7 @@ def add_proof(ws, name="cpu", **keys):
 def test_parents_import_only_what_is_alike_for_all_ranks_and_serve_every_validation(start):
     imports = f"import dep_plain, {', '.join(UNFIT)}, dep_last"
     installed = {**UNFIT, "dep_plain": "", "dep_inner": "", "dep_last": ""}
+    installed["dep_last"] = "import inspect\nHERE = inspect.getframeinfo(inspect.currentframe())"
     installed["dep_upstream"] += ", dep_inner"
     ws = start(library(imports), library(imports, fixed=True), **installed)
     for name in ("first", "second"):

@@ -20,6 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec
 from inspect import CO_OPTIMIZED
+from traceback import walk_stack
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
@@ -77,6 +78,11 @@ class _Scout:
         _around(type(os.environ), "__getitem__", self._read_variable)
         for function in ("getcwd", "getpid"):
             _around(os, function, self._ask_about_process)
+        for function in ("stat", "lstat", "access"):  # for which there is no audit event
+            _around(os, function, self._ask_about_file)
+        sys.argv = _Arguments(sys.argv)
+        for method in ("__getitem__", "__iter__", "__contains__", "__len__"):
+            _around(_Arguments, method, self._ask_about_process)
         _around(tempfile, "_gettempdir", self._ask_about_process)
         self._stand_ins = _StandIns()
         sys.addaudithook(self._audit)
@@ -172,10 +178,23 @@ class _Scout:
             if was_set or text in self._rank_variables:
                 self._depends_on_the_rank()
 
-    def _ask_about_process(self, original: Callable[[], object]) -> object:
+    def _ask_about_process(self, original: Any, *args: Any) -> Any:
         if self._loading[-1] != "multiprocessing.heap":  # which looks again after a fork
             self._depends_on_the_rank()
-        return original()
+        return original(*args)
+
+    def _ask_about_file(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        is_named = isinstance(path, str | bytes | os.PathLike)
+        if is_named and self._loading[-1] and self._is_of_a_side(os.fsdecode(path)):
+            callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe()))
+            if "inspect" not in callers:  # which looks for the file of every loaded module
+                self._depends_on_the_rank()
+        return original(path, *args, **kwargs)
+
+    def _is_of_a_side(self, path: str) -> bool:
+        """Whether it may lie in a side's tree or in the workspace."""
+        in_roots = any(is_within(f"{path}/", folder) for folder in self._launch.roots)
+        return not os.path.isabs(path) or (in_roots and not stacks.is_library(path))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         is_own = self._loading[-1] is None
@@ -192,10 +211,12 @@ class _Scout:
                 return
             if is_own:
                 self._note_place(path, "*")
-            elif not os.path.isabs(path) or any(
-                is_within(f"{path}/", folder) for folder in self._launch.roots
-            ):
+            elif self._is_of_a_side(path):
                 self._depends_on_the_rank()
+
+
+class _Arguments(list[str]):
+    """`sys.argv`, in a class whose methods can be watched. A parent has other arguments."""
 
 
 class _StandIns:
