@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from packaging.utils import parse_wheel_filename
 
-from support import Upstream, Workspace, lib
+from support import Upstream, Workspace, git, lib
 from support.combining import add_check, add_series
 
 LIBRARY = {**lib(), "toy/__init__.py": "", "toy/old.py": "OLD = 1\n"}
@@ -137,6 +137,22 @@ def test_fixes_from_git_go_into_a_release_wheel_unless_they_need_a_build(empty, 
         said = empty.fails(2, "combine", f"toy/{name}", "--onto", "1.0", "--wheel", "refused")
         assert f"{path}, which only a build reads" in said
     assert not Path("refused").exists()
+
+
+@pytest.mark.slow
+def test_a_submodule_that_a_patch_adds_is_built_in_and_not_called_missing(empty, tmp_path):
+    vendor = Upstream(tmp_path / "vendor", {"sums.py": "RIGHT = True\n"})
+    project = {**PROJECT, "backend.py": BACKEND.replace("toy/*.py", "toy/*/*.py")}
+    empty.ok("add", "toy", "--git", Upstream(tmp_path / "git", project).path)
+    add_series(empty, "fix", {".gitmodules": '[submodule "v"]\npath = toy/v\nurl = ../vendor\n'})
+    link = f"160000,{git(vendor.path, 'rev-parse', 'HEAD')},toy/v"
+    (empty.checkout / "toy/v").mkdir()
+    git(empty.checkout, "update-index", "--add", "--cacheinfo", link)
+    git(empty.checkout, "commit", "-q", "-m", "Add the submodule")
+    empty.ok("export", "toy/fix")
+    made = empty.ok("combine", "toy", "--wheel", "dist").json
+    assert members(Path(made["wheel"]))["toy/v/sums.py"] == "RIGHT = True\n"
+    assert not any("toy/v" in note for note in made["notes"])
 
 
 @pytest.mark.slow

@@ -164,7 +164,7 @@ def _built(to: Destination, series: StoredSeries, commit: str, changes: Changes)
     left_out = [
         path
         for path, (_, new) in changes.items()
-        if new and not _is_build_input(path)
+        if new and new.mode != SUBMODULE and not _is_build_input(path)
         if not any(f"/{path}".endswith(f"/{name}") for name in held)
     ]
     return Contents(wheel.name, held, left_out)
