@@ -272,3 +272,18 @@ def test_bad_arguments_are_refused(one, up, mine, tmp_path):
         (("other",), "no active or landed series"),
     ]:
         assert cause in one.fails(2, "combine", *args)
+
+
+def test_a_patch_that_a_rebase_dropped_still_reaches_a_base_that_lacks_it(one, up, mine):
+    old = git(up.path, "rev-parse", "main")
+    one.ok("apply", "toy/fix")
+    one.commit(lib(first="also(value)", second="fixed(value)"))
+    one.ok("export")
+    up.commit(lib(second="fixed(value)"))
+    assert one.ok("rebase").row["outcome"] == "partly-landed"
+    for name in ("toy", "toy/fix"):
+        both = {"fix": "clean", "fix-landed": "clean"}
+        assert combined(one, mine, name, "--onto", old) == (both, BOTH)
+    assert outcomes(one.ok("combine", "toy/fix"))["fix-landed"] == "landed"
+    up.commit(lib())
+    assert one.run("rebase", "--check").rows["toy/fix-landed"]["taken_back_in"]

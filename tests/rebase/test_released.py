@@ -135,3 +135,21 @@ def test_a_release_with_an_edited_version_is_named_only_if_the_proof_passes_ther
             assert Report(ws).cases()["(rebase check)"] == "failure"
     assert released(ws) is None
     assert ws.ok("rebase", "--check", "--validate").row["released_in"] == "v1.1"
+
+
+def test_a_tag_of_something_else_in_the_repository_is_no_release(one, up):
+    git(up.path, "tag", "v1.0.0")
+    up.commit(MENDED)
+    git(up.path, "tag", "helm-chart-0.3.0")
+    assert released(one) is None
+    git(up.path, "tag", "toy_r1.1.0")
+    assert released(one) == "toy_r1.1.0"
+
+
+def test_an_altered_landing_that_upstream_reverts_is_taken_back(one, up):
+    up.commit(lib(second="altered(value)"), "Mend the second function")
+    one.ok("retire", "toy/fix", "--as", "landed")
+    assert one.ok("rebase", "--check").json["series"] == []
+    git(up.path, "revert", "--no-edit", "HEAD")
+    checked = one.run("rebase", "--check")
+    assert (checked.code, checked.row["taken_back_in"]) == (1, git(up.path, "rev-parse", "HEAD"))

@@ -1,6 +1,7 @@
 """Which series a combination is made of, and its base if the user names none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from packaging.version import Version
 
@@ -10,6 +11,7 @@ from upstreamer.upstream import trees
 from upstreamer.workspace.context import Context
 from upstreamer.workspace.load import StoredSeries, load_series, load_settings
 from upstreamer.workspace.pin import Pin
+from upstreamer.workspace.settings import full_name
 
 
 def choose_series(context: Context, names: Sequence[str]) -> dict[str, StoredSeries]:
@@ -24,6 +26,7 @@ def choose_series(context: Context, names: Sequence[str]) -> dict[str, StoredSer
         for name in sorted(context.select(names, every_state=True))
         if name in named or load_settings(workspace, name).state in ("active", "landed")
     ]
+    meant += [name for name in _landed_parts(context, meant) if name not in meant]
     if len(upstreams := sorted({name.partition("/")[0] for name in named})) > 1:
         raise InputError(
             f"one build has one upstream, and these series are of {' and '.join(upstreams)}",
@@ -32,6 +35,18 @@ def choose_series(context: Context, names: Sequence[str]) -> dict[str, StoredSer
     if not meant:
         raise InputError(f"{upstreams[0]} has no active or landed series to combine")
     return {name: load_series(workspace, name) for name in parents_first(context, meant)}
+
+
+def _landed_parts(context: Context, names: Sequence[str]) -> Iterator[str]:
+    """The series that hold what a rebase has dropped from these, or from those below them."""
+    wholes = parents_first(context, names)
+    upstreams = sorted({name.partition("/")[0] for name in wholes})
+    for name in context.select(upstreams, every_state=True) if upstreams else ():
+        with suppress(InputError):  # a series that was not asked for
+            settings = load_settings(context.workspace, name)
+            whole = full_name(name.partition("/")[0], settings.part_of)
+            if whole in wholes and settings.state in ("active", "landed"):
+                yield name
 
 
 def copies_of(context: Context, chosen: dict[str, StoredSeries]) -> dict[str, list[str]]:

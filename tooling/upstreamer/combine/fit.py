@@ -7,7 +7,6 @@ from msgspec import structs
 from upstreamer.combine import remembered
 from upstreamer.evidence.rebase_report import RebaseReport
 from upstreamer.git.checkout import Checkout
-from upstreamer.patches.file_kinds import affects_library
 from upstreamer.rebase import finish
 from upstreamer.rebase.destination import Destination
 from upstreamer.rebase.plan import Planner
@@ -86,23 +85,13 @@ def _hidden_landing(
     to: Destination, series: StoredSeries, report: RebaseReport
 ) -> RebaseReport | None:
     """For a series that is retired as landed: whether the base has it in another form."""
-    if (altered := report.probably_landed_in) and not _is_undone(to, altered):
+    if altered := report.probably_landed_in:
         return structs.replace(report, outcome="landed", landed_in=altered, conflicts=())
     # If upstream rewrote the lines before it made a release, only git shows that it took them.
     if report.outcome == "conflict" and to.pin.file and to.upstream.git:
         origin = to.origin_of(to.pin)
         return Planner(to.at(Pin(commit=origin)), series).taken() if origin else None
     return None
-
-
-def _is_undone(to: Destination, commit: str) -> bool:
-    """Whether the base has lost a commit of its history: it could be applied there again."""
-    if (parent := to.repository.find_commit(f"{commit}^")) is None:
-        return False
-    old, new = map(to.repository.tree_of, (parent, commit))
-    paths = list(filter(affects_library, to.repository.changes(old, new)))
-    old, base, new = (to.repository.only(tree, paths) for tree in (old, to.tree, new))
-    return to.merger.merge(old, base, new).tree not in (None, base)
 
 
 def _what_is_missing(

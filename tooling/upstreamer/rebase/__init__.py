@@ -10,7 +10,7 @@ Start with `run`, which takes each series through these steps:
     recheck           runs the validations at the destination: is the fix still needed?
     retiring          whether a series that upstream has taken is retired
     released          the first release that holds a series which has landed
-    finish            stores the rebased series
+    finish            stores the rebased series; `landed_part` keeps the patches that it drops
 
 `backport` takes one series' patches through the same steps, and stores them in another.
 

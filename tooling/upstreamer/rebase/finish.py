@@ -12,6 +12,7 @@ from upstreamer.editing import transaction
 from upstreamer.evidence.rebase_report import RebaseReport
 from upstreamer.patches.outline import Outline
 from upstreamer.patches.patch import Patch
+from upstreamer.rebase import landed_part
 from upstreamer.rebase.explain_conflict import edits_of
 from upstreamer.rebase.plan import Plan, Planner
 from upstreamer.upstream import trees, unshipped
@@ -133,6 +134,7 @@ def store(
         notes.append("it is active again")
     planned = Rewrite(old, new.patches, setup, new.settings.pin if moves else None, keys)
     was = planner.to.build(old) if report.backport_of else planner.built
+    notes += landed_part.keep(planner, report)
     notes += transaction.commit(context, planned, transaction.CommitsChange(was, built))
     return structs.replace(report, notes=tuple(dict.fromkeys(notes)))
 

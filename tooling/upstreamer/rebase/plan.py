@@ -322,11 +322,24 @@ class Planner:
             )
         ):
             commit, mark = namesake
-            report = replace(report, probably_landed_in=commit.id)
-            notes.append(
-                f"probably landed, altered: {short(commit.id)} has {mark}, but not the same change"
-            )
+            altered = f"{short(commit.id)} has {mark}, but not the same change"
+            if self.series.settings.state == "landed" and self._is_undone(commit.id):
+                report = replace(report, taken_back_in=self.to.pin.revision)
+                notes.append(f"{altered}, and {self.to.label} no longer has that either")
+            else:
+                report = replace(report, probably_landed_in=commit.id)
+                notes.append(f"probably landed, altered: {altered}")
         return replace(report, notes=tuple(dict.fromkeys([*line.notes, *notes, *edited])))
+
+    def _is_undone(self, commit: str) -> bool:
+        """Whether the destination has lost a commit of its history: it would apply there again."""
+        repository = self.to.repository
+        if (parent := repository.find_commit(f"{commit}^")) is None:
+            return False
+        old, new = map(repository.tree_of, (parent, commit))
+        paths = list(filter(affects_library, repository.changes(old, new)))
+        old, now, new = (repository.only(tree, paths) for tree in (old, self.to.tree, new))
+        return self.to.merger.merge(old, now, new).tree not in (None, now)
 
     def _kept_though_edited(self, at: int) -> str | None:
         part = self._landing(at, at + 1)

@@ -73,12 +73,25 @@ def _release_lists(
     by_prefix: defaultdict[str, dict[Version, str]] = defaultdict(dict)
     matches = list(filter(None, map(_RELEASE_TAG.fullmatch, remote.tags(to.refs))))
     # Beside numbered releases, a tag that is a date marks only a weekly snapshot.
-    for match in [match for match in matches if not _DATE.match(match[2])] or matches:
+    matches = [match for match in matches if not _DATE.match(match[2])] or matches
+    for match in [match for match in matches if _is_for(series, match[1])] or _if_alone(matches):
         if _counts(version := Version(match[2]), report.tracks):
             by_prefix[match[1]][version] = match[0]
     for _, tags in sorted(by_prefix.items()):
         newest_first = [tags[version] for version in sorted(tags, reverse=True)]
         yield _read_back(_in_git(to, series, tag, to.tagged(tag)) for tag in newest_first)
+
+
+def _is_for(series: StoredSeries, prefix: str) -> bool:
+    """A repository may release other things too. Such a tag's prefix names none of our folders."""
+    ours = " ".join([series.upstream_name, series.upstream.pypi or "", *series.changed_paths])
+    words = set(re.findall(r"[a-z]{2,}", prefix.lower())) - {"release", "rel", "version"}
+    return words <= set(re.findall(r"[a-z]+", ours.lower()))
+
+
+def _if_alone(tags: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Where all tags have one prefix, that is the library's, whatever it says."""
+    return tags if len({tag[1] for tag in tags}) == 1 else []
 
 
 def _read_back(newest_first: Iterable[_Release]) -> list[_Release]:

@@ -53,7 +53,7 @@ def link_of(workspace: Workspace, copy: StoredSeries) -> BackportLink | None:
         patches = copied_patches(load_series(workspace, name), is_stacked=bool(copy.parent))
     except InputError:
         return BackportLink(name, "unreadable", is_edited)
-    is_same = settings.original_hash == hash_of(patches.values())
+    is_same = not copy.patches or settings.original_hash == hash_of(patches.values())
     return BackportLink(name, "same" if is_same else "changed", is_edited)
 
 

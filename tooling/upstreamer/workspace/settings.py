@@ -247,6 +247,7 @@ class Series(Needs, frozen=True, omit_defaults=True, kw_only=True):
     reason: str = ""  # for the state
     landed_in: str | None = None
     released_in: str | None = None  # the first release that holds it; until then it is watched
+    part_of: str | None = None  # the series that a rebase dropped these landed patches from
     backport_of: str | None = None  # the series that this one is a copy of
     original_hash: str | None = None  # of that series' patches, as they were copied
     copy_hash: str | None = None  # of this one's patches, as long as they are only a copy
