@@ -34,13 +34,16 @@ class ImportWatch:
         self._packages = frozenset(log.launch.job.packages)
         self._changed = {os.path.join(self._tree, path): path for path in log.launch.job.changed}
         self._origins_reported: set[tuple[str, bool]] = set()
-        self.scan()
+        if any(package in sys.modules for package in self._packages):
+            self.scan()
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
 
     def scan(self) -> None:
         """Catch modules that came by another way: loaded at start-up, or by an earlier finder."""
-        for name, module in list(sys.modules.items()):
+        starts = tuple(self._packages)
+        for name in [name for name in list(sys.modules) if name.startswith(starts)]:
+            module = sys.modules.get(name)
             if name.partition(".")[0] in self._packages and isinstance(module, ModuleType):
                 fields = object.__getattribute__(module, "__dict__")  # wakes no lazy module
                 if fields.get("__name__") == name and isinstance(fields.get("__file__"), str):

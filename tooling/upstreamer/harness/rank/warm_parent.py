@@ -21,6 +21,7 @@ import sys
 import tempfile
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -80,6 +81,7 @@ class WarmParent:
         with variables.noting_reads() as read:
             _import_quietly(dependencies)
         self._read_by_dependencies |= read
+        _leave_operators_registered_at_exit()
         gc.freeze()  # or each child's collector would copy every page that it looks at
         gc.enable()
 
@@ -202,6 +204,13 @@ def _import_quietly(modules: list[str]) -> None:
     for name in modules:
         with contextlib.suppress(Exception):  # a rank will say why
             importlib.import_module(name)
+
+
+def _leave_operators_registered_at_exit() -> None:
+    """torch would unregister its own one by one, which takes half the time of a short rank."""
+    for finalizer, entry in weakref.finalize._registry.items():  # type: ignore[attr-defined]
+        if getattr(entry.func, "__module__", None) == "torch.library":
+            finalizer.atexit = False
 
 
 def _exit(code: int) -> NoReturn:
