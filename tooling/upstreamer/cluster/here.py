@@ -63,7 +63,7 @@ class Here:
                 validations = [recorder.validation for recorder in recorders]
                 snapshot.take(workspace.root, folder.workspace, validations, others)
                 in_copy = replace(context, workspace=Workspace(folder.workspace), cache=cache)
-                recorders = [replace(recorder, context=in_copy) for recorder in recorders]
+                recorders = [replace(one, context=in_copy, home=context) for one in recorders]
                 job = with_tasks(job, recorders, folder.workspace)
                 job, request = lay_out(on, job, recorders, workspace.root, others)
                 with store.lock(job.series, context.say):

@@ -15,6 +15,7 @@ from upstreamer.base.names import FORMAT
 from upstreamer.evidence.rebase_report import RebaseReport
 from upstreamer.rebase.plan import Planner
 from upstreamer.upstream import trees
+from upstreamer.workspace.rewrite import ASIDE
 
 
 def keep(planner: Planner, report: RebaseReport) -> list[str]:
@@ -43,10 +44,11 @@ def keep(planner: Planner, report: RebaseReport) -> list[str]:
         name = f"{series.name}-landed" + (f"-{number}" if number > 1 else "")
         file = workspace.series_file(name)
         if not file.parent.exists():
-            with files.staged(file.parent) as folder:
-                files.write_atomic(folder / file.name, text)
-                for patch_file, patch in patches.items():
-                    files.write_atomic(folder / patch_file, patch.stored())
+            folder = series.folder / ASIDE / "landed"  # which the next edit removes after a kill
+            files.write_atomic(folder / file.name, text)
+            for patch_file, patch in patches.items():
+                files.write_atomic(folder / patch_file, patch.stored())
+            folder.rename(file.parent)
         if file.is_file() and file.read_bytes() == text:  # also after an interrupted rebase
             break
     return [f"the dropped patches are kept as {name}, for releases that lack them"]

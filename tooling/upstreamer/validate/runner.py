@@ -93,6 +93,7 @@ class Recorder:
     sides: Callable[[], dict[str, str]] | None = None  # their trees, if not the series' own two
     own: Collection[str] = ()  # more files that an overlay must take from the tree
     harness: local.LocalHarness | None = None  # one that other runs use too
+    home: Context | None = None  # the one with the upstream's clone, if `context` is a cluster's
     reuses: bool = False  # whether the before side may come from an earlier run, or go to a later
 
     def record(self, elsewhere: Path | None = None, *, checking: bool = False) -> Run:
@@ -303,10 +304,11 @@ class Recorder:
         return [], []
 
     def whole_trees(self, trees: dict[str, str]) -> dict[str, str]:
-        return {side: whole_tree(self.context, self.series, tree) for side, tree in trees.items()}
+        home = self.home or self.context
+        return {side: whole_tree(home, self.series, tree) for side, tree in trees.items()}
 
     def build_repository(self) -> BuildRepository | None:
-        return build_repository(self.context, self.series)
+        return build_repository(self.home or self.context, self.series)
 
     def side_trees(self) -> dict[str, str]:
         if self.sides:

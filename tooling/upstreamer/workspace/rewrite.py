@@ -24,7 +24,7 @@ from upstreamer.workspace.load import StoredSeries, load_settings, patch_files
 from upstreamer.workspace.paths import Workspace
 from upstreamer.workspace.pin import Pin
 
-_ASIDE = ".incoming"
+ASIDE = ".incoming"
 _OBSOLETE = "obsolete.json"
 
 
@@ -102,10 +102,10 @@ def name_patches(series: StoredSeries, patches: Sequence[Patch]) -> dict[str, Pa
 def store(workspace: Workspace, rewrite: Rewrite) -> None:
     """The caller holds the series' lock, and has called `settle` before loading it."""
     series, written = rewrite.series, rewrite.written
-    aside = series.folder / _ASIDE
+    aside = series.folder / ASIDE
 
     def listed(name: str) -> str:
-        return f"{_ASIDE}/{name}" if name in written else name
+        return f"{ASIDE}/{name}" if name in written else name
 
     def switch(document: Any) -> None:
         if rewrite.pin:
@@ -134,7 +134,7 @@ def store(workspace: Workspace, rewrite: Rewrite) -> None:
 def settle(workspace: Workspace, name: str) -> None:
     """Finish a rewrite that has switched to its new patches, or forget one that has not."""
     folder = workspace.series_file(name).parent
-    aside = folder / _ASIDE
+    aside = folder / ASIDE
     if not aside.exists():
         return
     for leftover in list(folder.rglob(f"{files.TEMPORARY_PREFIX}*")):
@@ -144,7 +144,7 @@ def settle(workspace: Workspace, name: str) -> None:
         *settings.patches,
         *(file for validation in settings.validation for file in validation.setup),
     ]
-    moves = {file: file.partition("/")[2] for file in listed if file.startswith(f"{_ASIDE}/")}
+    moves = {file: file.partition("/")[2] for file in listed if file.startswith(f"{ASIDE}/")}
     for file, real in moves.items():
         files.write_atomic(folder / real, (folder / file).read_bytes())
     if moves:
