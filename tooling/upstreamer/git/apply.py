@@ -1,6 +1,6 @@
 """Makes new trees from old ones. Nothing here applies a hunk by fuzz."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from upstreamer.base.errors import ConflictError
 from upstreamer.git.repository import SUBMODULE, Entry, Repository, is_folder
@@ -46,14 +46,20 @@ def apply_exact(repository: Repository, tree: str, diff: Diff) -> str:
                 complaints = applied.complaint.replace("error: ", "").splitlines()
                 raise ConflictError("; ".join(complaints))
             after = repository.in_index(env)
+        if clash := _folders_of(after) & after.keys():  # which an old git does not always refuse
+            raise ConflictError(f"{min(clash)} would be both a file and a folder")
         return repository.edited(tree, {**dict.fromkeys(before), **after})
 
 
 def _files_concerned(repository: Repository, tree: str, diff: Diff) -> dict[str, Entry]:
     """The files at or below a diff's paths, and any that stands where it needs a folder."""
-    folders = {path[:at] for path in diff.paths for at, sign in enumerate(path) if sign == "/"}
+    folders = _folders_of(diff.paths)
     in_the_way = [path for path in folders if not is_folder(repository.entry(tree, path))]
     return repository.entries(tree, [*diff.paths, *in_the_way])
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {path[:at] for path in paths for at, sign in enumerate(path) if sign == "/"}
 
 
 def is_applied(repository: Repository, tree: str, diff: Diff) -> bool:

@@ -22,13 +22,13 @@ class Target:
 
 def usual_base(context: Context, series: StoredSeries) -> str | None:
     """The branch to merge into, without --base. None means the upstream's default branch."""
-    tracks = tracking.followed_by(context, series)
+    tracks = tracking.followed_by(context, series) if series.settings.backport_of else None
     branches = tracking.branches_of(context, series.upstream, tracks) if tracks else []
     if len(branches) == 1:
         return branches[0]
     # A pull request that is open has its branch, unless the series must first leave a release.
     has_base = series.settings.pull_request and not series.settings.pin.file
-    if tracks and series.settings.backport_of and not has_base:
+    if tracks and not has_base:
         which = f"may be any of {', '.join(branches)}" if branches else "is not known"
         raise CheckError(
             f"{series.name} is a backport to {tracks}, and the branch for that {which}",

@@ -171,7 +171,8 @@ def _to_send(status: SeriesStatus) -> NextStep:
         return _step(why, "rebase", series.name, "--onto", onto, "--validate")
     if is_local_path(upstream.git) and not upstream.pull_requests.repository:
         return _step("it is proven, and upstream is on no forge", "describe", series.name)
-    return _step("it is proven, and has no pull request", "publish", series.name)
+    base = ("--base", settings.tracks) if settings.tracks and not settings.backport_of else ()
+    return _step("it is proven, and has no pull request", "publish", series.name, *base)
 
 
 _RULES: tuple[Callable[[SeriesStatus], NextStep | None], ...] = (
