@@ -18,6 +18,7 @@ from upstreamer.base.wording import first_few
 from upstreamer.combine.run import Combination
 from upstreamer.git import archives
 from upstreamer.git.repository import FILE, LINK, SUBMODULE, Changes
+from upstreamer.harness.shared.variables import git_confined_to
 from upstreamer.patches.file_kinds import affects_library, is_auxiliary, is_code
 from upstreamer.rebase.destination import Destination
 from upstreamer.upstream import pip, releases, unshipped
@@ -149,7 +150,7 @@ def _built(to: Destination, series: StoredSeries, commit: str, changes: Changes)
                 (source / path).touch()
         options = ("--no-deps", "--no-cache-dir", "--ignore-requires-python", "--wheel-dir", output)
         with in_repository(build_repository(to.context, series), source, tree):
-            done = pip.pip("wheel", *options, source, env=_build_environment(folder))
+            done = pip.pip("wheel", *options, source, env=_build_environment(source))
         if done.code != 0:
             said = "\n".join(pip.output(done).strip().splitlines()[-25:])
             raise UnavailableError(f"cannot build a wheel of {to.label} with the patches:\n{said}")
@@ -170,9 +171,9 @@ def _built(to: Destination, series: StoredSeries, commit: str, changes: Changes)
     return Contents(wheel.name, held, left_out)
 
 
-def _build_environment(folder: Path) -> dict[str, str]:
-    """Keeps the time, this machine's paths and any repository around `folder` out of a build."""
-    places = {sys.base_prefix: "python", sys.prefix: "python", str(folder): "build"}
+def _build_environment(source: Path) -> dict[str, str]:
+    """Keeps the time, this machine's paths and any repository around `source` out of a build."""
+    places = {sys.base_prefix: "python", sys.prefix: "python", str(source.parent): "build"}
     flags = shlex.join(f"-ffile-prefix-map={path}={name}" for path, name in places.items())
     # Some Pythons have every extension look for libraries in their own folder.
     linkers = {
@@ -184,7 +185,7 @@ def _build_environment(folder: Path) -> dict[str, str]:
         **linkers,
         "SOURCE_DATE_EPOCH": str(BUILD_TIME),
         "PYTHONHASHSEED": "0",
-        "GIT_CEILING_DIRECTORIES": str(folder),
+        **git_confined_to(str(source)),
         "CPPFLAGS": f"{os.environ.get('CPPFLAGS', '')} {flags}",
     }
 

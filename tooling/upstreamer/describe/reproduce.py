@@ -105,7 +105,7 @@ class Reproducer:
         if pushed:
             return [self._script(without_credentials(pushed.url), shlex.quote(pushed.commit))]
         series, choices = self._series, []
-        patches = (*series.below.values(), *series.patches.values())
+        patches = series.stack.values()
         if not any(self._redactor.is_private(_as_text(p.diff.text())) for p in patches):
             choices.append(self._script(self._url, None))
         if not series.settings.pin.file:  # a pull request is never on a release

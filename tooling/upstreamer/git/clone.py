@@ -86,7 +86,8 @@ class Clone:
             self._say(f"fetching the Git LFS files of {without_credentials(url)}")
             with self._fetching() as repository:
                 lfs.fetch(repository, url, tree, wanted)
-        return lfs.fetched(self.repository)
+            blobs = lfs.fetched(self.repository)
+        return blobs
 
     def tags_up_to(self, url: str, commit: str) -> Refs:
         """The tags of a commit and its ancestors. They are asked for once for each commit."""

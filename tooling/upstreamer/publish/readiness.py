@@ -89,8 +89,7 @@ def _evidence(description: Description, waivers: Waivers) -> Iterator[_Finding]:
             yield "state", "warning", detail
     if not settings.patches:
         yield "patches", "failed", "the series has no patch"
-    series = description.series
-    for patch in (*series.below.values(), *series.patches.values()):
+    for patch in description.series.stack.values():
         if patch.unsquashed:
             yield "patches", "failed", patch.unsquashed
 
@@ -127,7 +126,7 @@ def _upstream_rules(
         yield "ai", "warning", "an AI model helped, and your template leaves that out"
 
     if rules.needs_sign_off:
-        patches = (*series.below.values(), *series.patches.values())
+        patches = series.stack.values()
         lacking = [patch.subject for patch in patches if not is_signed_off(patch.message)]
         holds = not lacking or waivers.sign_off or outgoing.signs_off(context.workspace.root)
         bad = f"{', '.join(map(repr, lacking))} has none: give --signoff, or set format.signOff"
@@ -137,7 +136,7 @@ def _upstream_rules(
 def _private_content(description: Description, waivers: Waivers) -> Iterator[_Finding]:
     """Commits are pushed as they are: redaction applies only to the body."""
     series, redactor = description.series, description.redactor
-    for patch in (*series.below.values(), *series.patches.values()):
+    for patch in series.stack.values():
         lines = (line for file in patch.diff.files for hunk in file.hunks for line in hunk.lines)
         added = b"".join(line for line in lines if line[:1] == b"+").decode(errors="replace")
         subject = redactor.cleaner.written(patch.subject)

@@ -92,8 +92,7 @@ def _pin_is_gone(context: Context, series: StoredSeries) -> InputError:
     tip = clone.resolve(
         url, tracked if tracked and f"refs/heads/{tracked}" in refs else "HEAD", refs
     )
-    patches = (*series.below.values(), *series.patches.values())
-    paths = sorted({file.old_path for patch in patches for file in patch.diff.files})
+    paths = sorted({file.old_path for patch in series.stack.values() for file in patch.diff.files})
     walk = ("--literal-pathspecs", "rev-list", "--first-parent", f"--max-count={_PINS_TRIED}", tip)
     changes = repository.git(*walk, "--", *paths).text.split()
     message = (

@@ -110,7 +110,7 @@ class TreeFolder:
             gone = next((part for part in above if not repository.entry(new, part)), path)
             _remove(self.root / gone)
         if written := {path: now for path, (_, now) in changes.items() if now}:
-            with repository.index(repository.edited(None, written)) as env:
+            with repository.index(written) as env:
                 write = ("checkout-index", "--all", "--force")
                 repository.git(f"--work-tree={self.root}", *write, env=env)
 
